@@ -1,0 +1,25 @@
+"""The command line: one thin module per command, each importing its work only when run."""
+
+import sys
+
+import typer
+
+from lunglens.errors import LungLensError
+
+WRONG_USAGE = 2
+
+app = typer.Typer(
+    help="Screen chest X-rays and CT scans for COVID-19 and other pneumonia. "
+    "Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except LungLensError as error:
+        print(f"lunglens: {error}", file=sys.stderr)
+        sys.exit(WRONG_USAGE)

@@ -1,0 +1,1 @@
+"""Model folders: their schema, checks and the starter models."""

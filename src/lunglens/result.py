@@ -1,0 +1,87 @@
+"""The answer for one study, and the evidence behind it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from pydantic import BaseModel, Field, InstanceOf
+
+from lunglens.study import Kind
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Status: TypeAlias = Literal["decided", "uncertain", "refused", "error"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """One image as the user would see it, with relevance maps that lie on it."""
+
+    jpeg: bytes  # grey, in the original's shape and orientation, reduced if large
+    # Coarse grids scaled 0 to 1, by label; the first is the one to show by default.
+    maps: "dict[str, NDArray[np.float32]]" = field(default_factory=dict)
+    # What the maps cover: left, top, right and bottom, as shares of the image's width and height.
+    region: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+    slice_index: int | None = None  # in a scan
+    depth_mm: float | None = None  # in a scan with known geometry: distance below its first slice
+    width_mm: float | None = None  # the image's true width and height, where known
+    height_mm: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What lies behind a result. It stays in memory and is no part of the JSON."""
+
+    logits: "NDArray[np.float32] | None" = None  # one per label, before calibration
+    features: "NDArray[np.float32] | None" = None  # the network's input to its head
+    views: tuple[View, ...] = ()  # one for an image; for a scan, each slice read, head first
+    map_method: str | None = None
+
+
+class ModelRef(BaseModel):
+    name: str
+    sha256: str
+
+
+class SliceScore(BaseModel):
+    """One slice that was read. A higher score speaks more for disease."""
+
+    index: int
+    file: str
+    score: float
+    dropped: bool = False  # left out of the scan's answer as an outlier
+    importance: float | None = None  # CCAT's weight for this slice
+
+
+class Vote(BaseModel):
+    """One member's answer in an ensemble."""
+
+    model: str
+    label: str | None
+    probabilities: dict[str, float] | None = None
+
+
+class Result(BaseModel):
+    """The answer for one study. docs/results.md describes each field."""
+
+    id: str
+    source: str
+    kind: Kind | None = None
+    status: Status
+    label: str | None = None
+    possible: list[str] = []
+    most_likely: str | None = None
+    probabilities: dict[str, float] | None = None
+    reason: str
+    notes: list[str] = []
+    heatmap: str | None = None
+    model: ModelRef | None = None
+    study_uid: str | None = None
+    series_uid: str | None = None
+    instance_uid: str | None = None
+    slice_count: int | None = None
+    slices: list[SliceScore] | None = None
+    p: float | None = None  # of ADLeaST's signed-rank test; not a probability of disease
+    votes: list[Vote] | None = None
+    evidence: InstanceOf[Evidence] = Field(default=Evidence(), exclude=True, repr=False)

@@ -1,0 +1,40 @@
+"""Writing files and folders so that a crash leaves the old one or the new one, never half."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def _beside(target: Path, purpose: str) -> Path:
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.{purpose}")
+
+
+def write_atomically(target: Path, content: bytes | str) -> None:
+    """Write a file whole and flush it to disk; text is UTF-8."""
+    draft = _beside(target, "partial")
+    try:
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `target` once the block ends well."""
+    draft, earlier = _beside(target, "partial"), _beside(target, "earlier")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if target.exists():
+            target.rename(earlier)
+        draft.rename(target)
+        shutil.rmtree(earlier, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,95 @@
+"""A study: one X-ray, CT slice or CT scan, which decodes its pixels only when asked."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Kind: TypeAlias = Literal["xray", "ct-slice", "ct-scan"]
+# "display" runs from 0 to 1 with bone bright, as a viewer would show it.
+Units: TypeAlias = Literal["hu", "display"]
+Pixels: TypeAlias = "NDArray[np.float32]"
+# Picklable, so that a worker process can decode. Yields one image per index, in the order asked.
+Decoder: TypeAlias = Callable[[Sequence[int]], Iterator[Pixels]]
+
+
+class Box(NamedTuple):
+    """A rectangle in pixels; `right` and `bottom` are exclusive."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Geometry:
+    """Where the pixels lie in the body."""
+
+    row_spacing_mm: float
+    column_spacing_mm: float
+    depths_mm: tuple[float, ...] = (0.0,)  # each slice's distance below the first; ascending
+
+
+@dataclass(frozen=True, kw_only=True)
+class DicomOrigin:
+    """What DICOM headers say of a study. It holds no patient name or id."""
+
+    study_uid: str | None
+    series_uid: str | None
+    instance_uids: tuple[str, ...]  # one per entry of Study.files
+    modality: str | None = None
+    body_part: str | None = None
+    view: str | None = None
+    description: str | None = None
+    age_years: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """One thing to screen. CT is axial, head first, front up, the patient's right on the left."""
+
+    id: str
+    source: str
+    kind: Kind
+    units: Units
+    files: tuple[str, ...]  # one per slice
+    decoder: Decoder
+    geometry: Geometry | None = None
+    origin: DicomOrigin | None = None
+    box: Box | None = None  # a crop that a manifest gave
+    notes: tuple[str, ...] = ()  # faults that the result must mention, such as a gap
+
+    @property
+    def slice_count(self) -> int:
+        return len(self.files)
+
+    def slices(self, indices: Sequence[int]) -> Iterator[Pixels]:
+        """Decode the given slices, one at a time. Raises ReadError."""
+        return self.decoder(indices)
+
+    def image(self) -> Pixels:
+        """Decode an X-ray or a single CT slice. Raises ReadError."""
+        return next(self.decoder([0]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rejected:
+    """Input that gets a result row but no score: unreadable, or plainly not a chest image."""
+
+    id: str
+    source: str
+    status: Literal["error", "refused"]
+    reason: str
+    origin: DicomOrigin | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftOut:
+    """A file that is no study, such as a localiser or a dose report. It gets no result row."""
+
+    source: str
+    reason: str
