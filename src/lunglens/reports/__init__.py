@@ -1,0 +1,1 @@
+"""Pages, tables, pictures and DICOM objects made from results."""

@@ -1,0 +1,63 @@
+"""How an answer reads to a person, and how soon someone should look at it."""
+
+from typing import Literal, TypeAlias
+
+from lunglens.result import Result
+
+Group: TypeAlias = Literal["flagged", "uncertain", "unscreened", "clear"]
+
+# Most worrying first. A study without an answer has not been cleared, so it is not last.
+GROUPS: dict[Group, str] = {
+    "flagged": "Flagged",
+    "uncertain": "Uncertain",
+    "unscreened": "Not screened",
+    "clear": "Not flagged",
+}
+# Labels that stand for the absence of what a model looks for. Every other label is a finding.
+ABSENCES = {"normal", "non-covid", "negative", "healthy", "no finding", "control", "clear"}
+# Never "healthy": no model looks for all disease.
+WORDING = {"normal": "no pneumonia-like opacity", "covid": "COVID-19", "non-covid": "not COVID-19"}
+
+
+def _sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def label_text(label: str) -> str:
+    """Return a label as people should read it."""
+    return _sentence_case(WORDING.get(label, label))
+
+
+def headline(result: Result) -> str:
+    """Return the answer in a few words."""
+    if result.status in ("refused", "error"):
+        return "Refused" if result.status == "refused" else "Could not be read"
+    if result.label:
+        return label_text(result.label)
+    if group(result) != "flagged":
+        return "Uncertain"
+    return _sentence_case(" or ".join(WORDING.get(label, label) for label in result.possible))
+
+
+def group(result: Result) -> Group:
+    """Return the pile for a study. It is flagged if every label left is a finding."""
+    if result.status in ("refused", "error"):
+        return "unscreened"
+    if result.label:
+        return "clear" if result.label in ABSENCES else "flagged"
+    can_clear = ABSENCES.intersection(result.probabilities or ())
+    ruled_out = result.possible and ABSENCES.isdisjoint(result.possible)
+    return "flagged" if can_clear and ruled_out else "uncertain"
+
+
+def finding_probability(result: Result) -> float | None:
+    """Return the probability of any finding, if the model has a label for there being none."""
+    absent = [value for label, value in (result.probabilities or {}).items() if label in ABSENCES]
+    return max(0.0, 1 - sum(absent)) if absent else None
+
+
+def worry(result: Result) -> float:
+    """Return a sort key, higher for a more worrying study: by group, then by probability."""
+    groups_below = len(GROUPS) - 1 - list(GROUPS).index(group(result))
+    # Halved, so that a probability of 1 does not reach the next group.
+    return groups_below + (finding_probability(result) or 0) / 2
