@@ -1,0 +1,25 @@
+"""Labelled data: manifests, class folders and public data sets as they are downloaded."""
+
+from lunglens.datasets.boxes import load_boxes
+from lunglens.datasets.example import Dataset, Example, Split
+from lunglens.datasets.findings import finding_names, findings_matrix
+from lunglens.datasets.labels import canonical_label, class_names, label_mask
+from lunglens.datasets.loading import load_dataset
+from lunglens.datasets.manifest import write_manifest
+from lunglens.datasets.splits import with_folds, with_splits
+
+__all__ = [
+    "Dataset",
+    "Example",
+    "Split",
+    "canonical_label",
+    "class_names",
+    "finding_names",
+    "findings_matrix",
+    "label_mask",
+    "load_boxes",
+    "load_dataset",
+    "with_folds",
+    "with_splits",
+    "write_manifest",
+]

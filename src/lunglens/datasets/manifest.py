@@ -1,0 +1,215 @@
+"""Manifests: tables with one image or scan a row. Public layouts are put into this form too."""
+
+import stat
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from lunglens.datasets.example import Example, Findings
+from lunglens.datasets.findings import finding_name, finding_names, listed_findings
+from lunglens.datasets.labels import canonical_label
+from lunglens.datasets.splits import SPELLINGS
+from lunglens.datasets.tables import Row, Table, csv_text, known, number
+from lunglens.errors import DataError
+from lunglens.storage import write_atomically
+from lunglens.study import Box, Kind
+
+PATH_ALIASES = dict.fromkeys(
+    ("file_path", "filepath", "image_path", "filename", "file_name", "file", "image"), "path"
+)
+ALIASES = {
+    **PATH_ALIASES,
+    **dict.fromkeys(("class", "labels", "diagnosis"), "label"),
+    **dict.fromkeys(("patient_id", "patientid", "subject", "subject_id"), "patient"),
+    **dict.fromkeys(("view_position", "viewposition"), "view"),
+    **dict.fromkeys(("patient_age", "patientage"), "age"),
+    **dict.fromkeys(("gender", "patient_sex", "patientsex", "patient_gender"), "sex"),
+    "mask_path": "mask",
+}
+CORNER_COLUMNS = (("left", "top", "right", "bottom"), ("xmin", "ymin", "xmax", "ymax"))
+SIZE_COLUMNS = ("x", "y", "width", "height")
+FINDING_PREFIX = "finding:"  # one column a finding, for values other than present and absent
+OWN_COLUMNS = ("path", "label", "patient", "split", "fold", "source", "mask")
+
+Fields = dict[str, Any]  # some of an Example's
+
+
+class BadCell(Exception):
+    """Its arguments are the cause and the value."""
+
+
+def locate(folder: Path, written: str) -> tuple[Path, bool]:
+    """Return the absolute path that a cell means, and whether it is a folder. Raises BadCell."""
+    if not written:
+        raise BadCell("no path", "the cell is empty")
+    portable = written.replace("\\", "/")
+    for spelling in (portable, unicodedata.normalize("NFD", portable)):  # as macOS names files
+        path = folder / spelling
+        with suppress(OSError, ValueError):
+            is_folder = stat.S_ISDIR(path.stat().st_mode)
+            return (path.resolve() if ".." in spelling else path), is_folder
+    if PureWindowsPath(written).drive:
+        raise BadCell("no such drive or file here (write paths relative to the table)", written)
+    raise BadCell("no such file", written)
+
+
+def box_columns(columns: Sequence[str]) -> tuple[str, ...]:
+    """Return the four columns that hold a box; none if the table has no box."""
+    return next((n for n in (*CORNER_COLUMNS, SIZE_COLUMNS) if set(n) <= set(columns)), ())
+
+
+def read_box(cells: dict[str, str], names: tuple[str, ...]) -> Box | None:
+    """Return the row's box, or None if its cells are empty. Raises BadCell."""
+    written = [known(cells[name]) for name in names]
+    if not any(written):
+        return None
+    with suppress(ValueError):
+        left, top, right, bottom = map(number, written)
+        if names == SIZE_COLUMNS:
+            right, bottom = left + right, top + bottom
+        box = Box(round(left), round(top), round(right), round(bottom))
+        if 0 <= box.left < box.right and 0 <= box.top < box.bottom and max(right, bottom) > 1:
+            return box
+    raise BadCell(f"{', '.join(names)} is not a box in pixels", ", ".join(written))
+
+
+def examples_of(table: Table, folder: Path, kind: Kind | None = None) -> list[Example]:
+    """Return the table's examples, or raise one DataError with every bad row."""
+    reader = _RowReader(table, folder, kind)
+    examples = [example for row in table.rows if (example := reader.read(row))]
+    table.problems.raise_if_any()
+    if not examples:
+        raise DataError(f"{table.path} has no rows below its header.")
+    return examples
+
+
+class _RowReader:
+    def __init__(self, table: Table, folder: Path, kind: Kind | None) -> None:
+        self._folder, self._kind, self._problems = folder, kind, table.problems
+        self._box = box_columns(table.columns)
+        self._finding_columns = {
+            column: finding_name(column.removeprefix(FINDING_PREFIX))
+            for column in table.columns
+            if column.startswith(FINDING_PREFIX)
+        }
+        self._listed = listed_findings(known(row.cells.get("findings", "")) for row in table.rows)
+        self._needs_label = "label" in table.columns and not (
+            self._finding_columns or "findings" in table.columns
+        )
+        taken = {*OWN_COLUMNS, *self._box, *self._finding_columns, "findings"}
+        self._others = [column for column in table.columns if column not in taken]
+
+    def read(self, row: Row) -> Example | None:
+        """Return the row's example, noting each of its faults."""
+        cells, fields = row.cells, {}
+        for read in (
+            self._place,
+            self._label,
+            _split,
+            _fold,
+            self._crop,
+            self._mask,
+            self._findings,
+        ):
+            try:
+                fields.update(read(cells))
+            except BadCell as fault:
+                self._problems.add(row.number, *fault.args)
+        if "path" not in fields:
+            return None
+        return Example(
+            **fields,
+            patient=known(cells.get("patient", "")),
+            source=known(cells.get("source", "")) or None,
+            columns={name: known(cells.get(name, "")) for name in self._others},
+            row=row.number,
+        )
+
+    def _place(self, cells: dict[str, str]) -> Fields:
+        path, is_folder = locate(self._folder, cells["path"])
+        return {"path": path, "kind": "ct-scan" if is_folder else self._kind}
+
+    def _label(self, cells: dict[str, str]) -> Fields:
+        label = canonical_label(cells.get("label", ""))
+        if label != "unknown":  # a data set may have such a class
+            label = known(label)
+        if self._needs_label and not label:
+            raise BadCell("no label", cells["path"])
+        return {"label": label or None}
+
+    def _crop(self, cells: dict[str, str]) -> Fields:
+        return {"box": read_box(cells, self._box)}
+
+    def _mask(self, cells: dict[str, str]) -> Fields:
+        written = known(cells.get("mask", ""))
+        return {"mask": locate(self._folder, written)[0] if written else None}
+
+    def _findings(self, cells: dict[str, str]) -> Fields:
+        findings: Findings = self._listed[known(cells.get("findings", ""))]
+        if self._finding_columns:
+            given = {name: _finding(cells[c]) for c, name in self._finding_columns.items()}
+            findings = findings | given
+        return {"findings": findings}
+
+
+def _split(cells: dict[str, str]) -> Fields:
+    written = known(cells.get("split", ""))
+    if written and written.lower() not in SPELLINGS:
+        raise BadCell("the split is not train, val, test or calibration", written)
+    return {"split": SPELLINGS.get(written.lower())}
+
+
+def _fold(cells: dict[str, str]) -> Fields:
+    if not (written := known(cells.get("fold", ""))):
+        return {}
+    with suppress(ValueError):
+        if (fold := number(written)).is_integer() and fold >= 0:
+            return {"fold": int(fold)}
+    raise BadCell("the fold is not a whole number from 0", written)
+
+
+@lru_cache(maxsize=64)
+def _finding(cell: str) -> float | None:
+    if not known(cell):
+        return None
+    with suppress(ValueError):
+        if (value := number(cell)) in (1, 0, -1):
+            return value
+    raise BadCell("a finding is not 1, 0, -1 or empty", cell)
+
+
+def write_manifest(examples: Sequence[Example], path: str | Path) -> None:
+    """Write a CSV manifest that `load_dataset` reads back as the same examples."""
+    folder = Path(path).parent.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    findings = finding_names(examples)
+    rows = [_cells(example, folder, findings) for example in examples]
+    filled = {name for row in rows for name, cell in row.items() if cell not in (None, "")}
+    every = dict.fromkeys(name for row in rows for name in row)
+    header = [name for name in every if name in filled or name.startswith(FINDING_PREFIX)]
+    write_atomically(Path(path), csv_text([header, *(map(row.get, header) for row in rows)]))
+
+
+def _cells(example: Example, folder: Path, findings: list[str]) -> dict[str, object]:
+    given = {finding_name(name): value for name, value in example.findings.items()}
+    return {
+        "path": _relative(example.path, folder),
+        "label": example.label,
+        "patient": example.patient if example.patient_known else None,
+        "split": example.split,
+        "fold": example.fold,
+        "source": example.source,
+        "mask": example.mask and _relative(example.mask, folder),
+        **dict(zip(CORNER_COLUMNS[0], example.box or (), strict=False)),
+        **{FINDING_PREFIX + name: given.get(name) for name in findings},
+        **example.columns,
+    }
+
+
+def _relative(path: Path, folder: Path) -> str:
+    """Files below the table move with it; others are named in full, so that it can move alone."""
+    path = path.absolute()
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()

@@ -1,0 +1,127 @@
+"""Splits and folds that keep each patient on one side, stratified by label and source."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lunglens.datasets.example import Example, Split
+from lunglens.errors import DataError
+
+SHARES: Mapping[Split, float] = {"train": 0.7, "val": 0.15, "test": 0.15}
+SPELLINGS: Mapping[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("calibration", "calibrate", "calib", "cal"), "calibration"),
+}
+
+Side = TypeVar("Side")
+Pairs = Iterable[tuple[int, int]]
+
+
+def group_numbers(examples: Sequence[Example], together: Pairs = ()) -> NDArray[np.int32]:
+    """Number the groups that no split may part: one patient, one file, or a given pair."""
+    from scipy.sparse import coo_array  # slow to import
+    from scipy.sparse.csgraph import connected_components
+
+    first: dict[object, int] = {}
+    links = [
+        (i, first.setdefault(k, i)) for i, e in enumerate(examples) for k in (e.patient, e.path)
+    ]
+    ends = np.array([*links, *together], dtype=np.int64).reshape(-1, 2).T
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(examples),) * 2)
+    return connected_components(graph, directed=False)[1]
+
+
+def with_splits(
+    examples: Sequence[Example],
+    *,
+    seed: int,
+    shares: Mapping[Split, float] = SHARES,
+    together: Pairs = (),
+) -> list[Example]:
+    """Give every example a split, in the same order. `together` pairs up indices of copies.
+
+    Given splits stand, but a missing `val` or `calibration` in `shares` is taken out of `train`.
+    Given folds, the lowest is `test` and the next `val`.
+    """
+    groups = _groups(examples, together)
+    splits = [example.split for example in examples]
+    folds = sorted({example.fold for example in examples if example.fold is not None})
+    if not any(splits) and len(folds) > 1:
+        held: list[Split] = [split for split in ("test", "val") if split in shares]
+        by_fold = dict(zip(folds[:-1], held, strict=False))
+        splits = [None if e.fold is None else by_fold.get(e.fold, "train") for e in examples]
+    # A table that marks only its test rows does not want more of them.
+    marks_test = "test" in splits and "train" not in splits
+    open_shares = {s: share for s, share in shares.items() if not (s == "test" and marks_test)}
+    _fill(splits, examples, groups, open_shares, seed)
+    if lacking := {s: share for s, share in shares.items() if s != "test" and s not in splits}:
+        for group in groups:
+            if all(splits[index] == "train" for index in group):
+                for index in group:
+                    splits[index] = None
+        _fill(splits, examples, groups, {"train": 1 - sum(lacking.values()), **lacking}, seed)
+    return [
+        e if e.split == s else replace(e, split=s) for e, s in zip(examples, splits, strict=True)
+    ]
+
+
+def with_folds(
+    examples: Sequence[Example], count: int, *, seed: int, together: Pairs = ()
+) -> list[Example]:
+    """Give every example a fold from 0 to `count` - 1. Given folds stand if there are as many."""
+    groups = _groups(examples, together)
+    if not 2 <= count <= len(groups):
+        raise DataError(f"{count} folds cannot be made of {len(groups)} patients.")
+    given = sorted({example.fold for example in examples if example.fold is not None})
+    renumbered = {fold: index for index, fold in enumerate(given) if len(given) == count}
+    folds = [None if e.fold is None else renumbered.get(e.fold) for e in examples]
+    _fill(folds, examples, groups, dict.fromkeys(range(count), 1.0), seed)
+    return [replace(example, fold=fold) for example, fold in zip(examples, folds, strict=True)]
+
+
+def _groups(examples: Sequence[Example], together: Pairs) -> list[list[int]]:
+    """Return the groups' indices, in an order that does not depend on the order of the rows."""
+    members = defaultdict(list)
+    for index, group in enumerate(group_numbers(examples, together).tolist()):
+        members[group].append(index)
+    return sorted(members.values(), key=lambda group: min(str(examples[i].path) for i in group))
+
+
+def _fill(
+    sides: list[Side | None],
+    examples: Sequence[Example],
+    groups: list[list[int]],
+    shares: Mapping[Side, float],
+    seed: int,
+) -> None:
+    """Fill the gaps in `sides`: a group follows its placed members, or goes where most is owed."""
+    frequency = Counter(example.label or "" for example in examples)
+    free = []
+    for group in groups:
+        placed = next((sides[index] for index in group if sides[index] is not None), None)
+        if placed is None:
+            free.append(group)
+        for index in group:
+            if sides[index] is None:
+                sides[index] = placed
+    random.Random(seed).shuffle(free)
+    # Dealing one source after another spreads each over the sides.
+    free.sort(key=lambda group: min(examples[index].source or "" for index in group))
+    by_label: dict[str, Counter[Side]] = defaultdict(Counter)
+    in_all: Counter[Side] = Counter()
+    for group in free:
+        labels = {examples[index].label or "" for index in group}
+        dealt = by_label[min(labels, key=lambda label: (frequency[label], label))]
+        order = [(dealt[s] / share, -share, in_all[s]) for s, share in shares.items()]
+        side = list(shares)[order.index(min(order))]
+        dealt[side] += len(group)
+        in_all[side] += len(group)
+        for index in group:
+            sides[index] = side
