@@ -1,0 +1,88 @@
+"""From stored values to the units of a study, whatever the container."""
+
+import numpy as np
+
+from lunglens.errors import ReadError
+from lunglens.study import Pixels, Units
+
+SAMPLE_SIDE = 256  # statistics need no more pixels than this square holds
+CLIPPED_SHARE = 0.001  # at each end, so that a few dead or hot pixels do not set the range
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+AIR_HU = (-1100, -700)
+TISSUE_HU = (-200, 200)
+LEAST_SHARE = 0.02  # of a slice's pixels, for air and for soft tissue each
+WHITE_LEVELS = (1, 255, 1023, 4095, 65535)
+NEARLY_WHITE = 0.97  # lossy compression blurs the level at which a window saturates
+LEAST_WHITE_SHARE = 0.002  # a lung window leaves at least the bones white
+
+
+def sample(pixels: Pixels) -> Pixels:
+    """Return an even spread of the image's pixels."""
+    step = max(1, min(pixels.shape) // SAMPLE_SIDE)
+    return pixels[::step, ::step]
+
+
+def finite(pixels: Pixels) -> Pixels:
+    """Give pixels that are not numbers the darkest value, in place."""
+    valid = np.isfinite(pixels)
+    if not valid.any():
+        raise ReadError("No pixel holds a number.")
+    if not valid.all():
+        pixels[~valid] = pixels[valid].min()
+    return pixels
+
+
+def rescaled(pixels: Pixels, black: float, white: float) -> Pixels:
+    """Map `black` to 0 and `white` to 1 and clip, in place."""
+    pixels -= np.float32(black)
+    pixels /= np.float32(white - black or 1)
+    return np.clip(pixels, 0, 1, out=pixels)
+
+
+def stretched(pixels: Pixels) -> Pixels:
+    """Spread an X-ray over 0 to 1, in place.
+
+    Every X-ray goes through this, 8-bit ones too. The result is the same for any gain and offset,
+    so bit depth, which files often misstate or do not state, cannot change it.
+    """
+    black, white = np.quantile(sample(pixels), [CLIPPED_SHARE, 1 - CLIPPED_SHARE])
+    return rescaled(pixels, black, white)
+
+
+def share_within(pixels: Pixels, low: float, high: float) -> float:
+    values = sample(pixels)
+    return float(np.mean((values >= low) & (values <= high)))
+
+
+def looks_like_hu(pixels: Pixels) -> bool:
+    """Say whether a slice has both air and soft tissue where Hounsfield units put them."""
+    return min(share_within(pixels, *AIR_HU), share_within(pixels, *TISSUE_HU)) >= LEAST_SHARE
+
+
+def not_hu(pixels: Pixels) -> ReadError:
+    hint = " The rescale intercept seems to be lost." if looks_like_hu(pixels - 1024) else ""
+    return ReadError(
+        f"The values run from {pixels.min():g} to {pixels.max():g}, which is not CT in Hounsfield "
+        f"units (air at -1000, water at 0).{hint} Export the scan in HU."
+    )
+
+
+def ct_scale(pixels: Pixels) -> tuple[Units, float]:
+    """Return the units of a CT slice that states none, and its white level if it is windowed."""
+    if looks_like_hu(pixels):
+        return "hu", 1
+    top = pixels.max()
+    for white in WHITE_LEVELS:
+        if pixels.min() >= 0 and top <= white:
+            if share_within(pixels, NEARLY_WHITE * white, white) >= LEAST_WHITE_SHARE and not (
+                white > 255 and looks_like_hu(pixels - 1024)
+            ):
+                return "display", white
+            break
+    raise not_hu(pixels)
+
+
+def ct_pixels(pixels: Pixels, units: Units, white: float) -> Pixels:
+    """Apply what `ct_scale` found, in place. CT is never stretched: its greys have a meaning."""
+    return pixels if units == "hu" else rescaled(pixels, 0, white)

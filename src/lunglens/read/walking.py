@@ -1,0 +1,186 @@
+"""From the paths that a user gives to their files, folder by folder, through links and zips."""
+
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath, PureWindowsPath
+from typing import TypeAlias
+from zipfile import ZipInfo
+
+from natsort import natsort_keygen, ns
+
+from lunglens.errors import ReadError
+from lunglens.read import limits
+from lunglens.read.files import File, Format, failed, reading, sniff
+from lunglens.study import LeftOut, Rejected
+
+SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lockfile"}
+IMAGE_SUFFIX = re.compile(
+    r"\.(dcm|dicom|dic|ima|png|jpe?g|jp2|tiff?|webp|bmp|gif|nii|nii\.gz|zip)$", re.IGNORECASE
+)
+OTHER_IMAGE_SUFFIX = re.compile(r"\.(mha|mhd|nrrd|hdr|heic|avif|7z|rar|tar|tgz|gz)$", re.IGNORECASE)
+WORD_SUFFIX = re.compile(r"\.\d?[a-z]\w*$", re.IGNORECASE)  # unlike the end of a UID
+OFFICE_ENTRIES = {"[Content_Types].xml", "mimetype", "META-INF/MANIFEST.MF"}
+ENCRYPTED_FLAG = 1
+
+natural_order = natsort_keygen(alg=ns.IGNORECASE)
+
+
+@dataclass
+class Folder:
+    """The image files that lie side by side, in natural order."""
+
+    source: str
+    named: bool = False  # the user named these files one by one
+    files: list[tuple[File, Format]] = field(default_factory=list)
+    unreadable: int = 0
+
+
+Walked: TypeAlias = Folder | Rejected | LeftOut
+
+
+def is_system_file(name: str) -> bool:
+    return name.startswith(".") or name.lower() in SYSTEM_NAMES
+
+
+class Walk:
+    """One pass over some paths. No file or folder is visited twice."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        self._unpacked_bytes: dict[str, int] = defaultdict(int)
+
+    def paths(self, paths: Iterable[str | Path]) -> Iterator[Walked]:
+        named = Folder("", named=True)
+        for path in map(Path, paths):
+            if named.files and (str(path.parent) != named.source or os.path.isdir(path)):  # noqa: PTH112
+                yield named
+                named = Folder("", named=True)
+            named.source = str(path.parent)
+            yield from self._entry(str(path), os.path.realpath(path), named, ())
+        if named.files:
+            yield named
+
+    def _entry(
+        self, source: str, real: str, folder: Folder, above: tuple[str, ...]
+    ) -> Iterator[Walked]:
+        try:
+            with reading():
+                if real in above:
+                    raise ReadError("This link leads back to a folder above it, in a loop.")
+                if real in self._seen and (folder.named or Path(real).is_dir()):
+                    yield LeftOut(source=source, reason="Already read under another path.")
+                    return
+                self._seen.add(real)
+                status = Path(real).stat()
+                if stat.S_ISDIR(status.st_mode):
+                    yield from self._folder(source, (*above, real))
+                elif stat.S_ISREG(status.st_mode):
+                    yield from self._file(File(source, real, status.st_size), folder)
+                else:
+                    raise ReadError("This is a pipe or device, not a file.")
+        except ReadError as error:
+            folder.unreadable += 1
+            yield failed(source, error)
+
+    def _folder(self, source: str, above: tuple[str, ...]) -> Iterator[Walked]:
+        if len(above) > limits.MOST_FOLDER_DEPTH:
+            raise ReadError(f"Folders nest past the limit of {limits.MOST_FOLDER_DEPTH} levels.")
+        with os.scandir(above[-1]) as listing:
+            entries = sorted(listing, key=lambda entry: (natural_order(entry.name), entry.name))
+        holds_results = any(entry.name == "results.json" for entry in entries)
+        folder, below = Folder(source), []
+        for entry in entries:
+            path = str(PurePath(source, entry.name))
+            real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+            if is_system_file(entry.name):
+                yield LeftOut(source=path, reason="A hidden or system file.")
+            elif holds_results and entry.name == "heatmaps":
+                yield LeftOut(source=path, reason="Heatmaps from an earlier run.")
+            elif os.path.isdir(real):  # noqa: PTH112 (this one never raises)
+                below.append((path, real))
+            else:
+                yield from self._entry(path, real, folder, above)
+        yield folder
+        for path, real in below:
+            yield from self._entry(path, real, Folder(source), above)
+
+    def _file(self, file: File, folder: Folder) -> Iterator[Walked]:
+        form = sniff(file)
+        if form == "zip":
+            yield from self._zip(file)
+        elif form in ("dicom", "picture", "nifti"):
+            folder.files.append((file, form))
+        elif OTHER_IMAGE_SUFFIX.search(file.name) and not IMAGE_SUFFIX.search(file.name):
+            raise ReadError("This format is not read; unpack it or convert it to DICOM or NIfTI.")
+        elif (
+            folder.named
+            or IMAGE_SUFFIX.search(file.name)
+            or (form != "text" and not WORD_SUFFIX.search(file.name))
+        ):
+            raise ReadError(
+                "The file is empty."
+                if form == "empty"
+                else "The content is not DICOM, NIfTI, zip or a picture; the file may be damaged."
+            )
+        else:
+            yield LeftOut(source=file.source, reason="Not an image.")
+
+    def _zip(self, archive: File) -> Iterator[Walked]:
+        if len(archive.members) >= limits.MOST_ZIP_DEPTH:
+            raise ReadError(f"Zips nest past the limit of {limits.MOST_ZIP_DEPTH} levels.")
+        entries = [entry for entry in archive.as_zip().infolist() if not entry.is_dir()]
+        if OFFICE_ENTRIES.intersection(entry.filename for entry in entries):
+            yield LeftOut(source=archive.source, reason="A document or program, not an image.")
+            return
+        self._check_zip(archive, entries)
+        folders: dict[str, Folder] = {}
+        for entry in sorted(entries, key=lambda entry: natural_order(entry.filename)):
+            name = PureWindowsPath(entry.filename)  # which takes both kinds of slash
+            if name.anchor or ".." in name.parts:
+                reason = f"The entry {entry.filename!r} points outside the zip and was not read."
+                yield failed(archive.source, reason)
+                continue
+            source = str(PurePath(archive.source, *name.parts))
+            file = File(source, archive.path, entry.file_size, (*archive.members, entry.filename))
+            folder = folders.setdefault(file.folder, Folder(file.folder))
+            if any(map(is_system_file, name.parts)):
+                yield LeftOut(source=source, reason="A hidden or system file.")
+                continue
+            try:
+                with reading():
+                    _check_entry(entry, archive.as_zip().getinfo(entry.filename))
+                    yield from self._file(file, folder)
+            except ReadError as error:
+                folder.unreadable += 1
+                yield failed(source, error)
+        yield from folders.values()
+
+    def _check_zip(self, archive: File, entries: list[ZipInfo]) -> None:
+        if len(entries) > limits.MOST_ZIP_ENTRIES:
+            raise ReadError(f"The zip is past the limit of {limits.MOST_ZIP_ENTRIES:,} entries.")
+        if any(entry.flag_bits & ENCRYPTED_FLAG for entry in entries):
+            raise ReadError("The zip has a password; unpack it first.")
+        self._unpacked_bytes[archive.path] += sum(entry.file_size for entry in entries)
+        if self._unpacked_bytes[archive.path] > limits.MOST_ZIP_BYTES:
+            raise ReadError(
+                f"The zip unpacks past the limit of {limits.MOST_ZIP_BYTES // limits.GIB} GiB."
+            )
+
+
+def _check_entry(entry: ZipInfo, entry_of_that_name: ZipInfo) -> None:
+    if entry is not entry_of_that_name and entry.CRC != entry_of_that_name.CRC:
+        raise ReadError("The zip holds another file of the same name, which hides this one.")
+    if stat.S_ISLNK(entry.external_attr >> 16):
+        raise ReadError("This zip entry is a link, which could point outside the zip.")
+    if entry.file_size > limits.MOST_ENTRY_BYTES:
+        raise ReadError(
+            f"The entry unpacks past the limit of {limits.MOST_ENTRY_BYTES // limits.GIB} GiB."
+        )
+    if entry.file_size > max(limits.PACKING_COUNTS_FROM, limits.MOST_PACKING * entry.compress_size):
+        raise ReadError(
+            f"The entry unpacks past the limit of {limits.MOST_PACKING} times its packed size."
+        )
