@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 ColourMap: TypeAlias = Literal["inferno", "viridis", "jet"]
 
 DEFAULT_COLOUR_MAP: ColourMap = "inferno"
-DEFAULT_OPACITY = 0.6
+DEFAULT_OPACITY = 0.5
 # Relevance below this fades out, which leaves the rest of the image readable.
 FADE_BELOW = 0.5
 

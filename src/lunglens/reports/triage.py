@@ -2,6 +2,7 @@
 
 from typing import Literal, TypeAlias
 
+from lunglens.decide.verdict import describe_label
 from lunglens.result import Result
 
 Group: TypeAlias = Literal["flagged", "uncertain", "unscreened", "clear"]
@@ -15,8 +16,6 @@ GROUPS: dict[Group, str] = {
 }
 # Labels that stand for the absence of what a model looks for. Every other label is a finding.
 ABSENCES = {"normal", "non-covid", "negative", "healthy", "no finding", "control", "clear"}
-# Never "healthy": no model looks for all disease.
-WORDING = {"normal": "no pneumonia-like opacity", "covid": "COVID-19", "non-covid": "not COVID-19"}
 
 
 def _sentence_case(text: str) -> str:
@@ -25,7 +24,7 @@ def _sentence_case(text: str) -> str:
 
 def label_text(label: str) -> str:
     """Return a label as people should read it."""
-    return _sentence_case(WORDING.get(label, label))
+    return _sentence_case(describe_label(label))
 
 
 def headline(result: Result) -> str:
@@ -36,7 +35,7 @@ def headline(result: Result) -> str:
         return label_text(result.label)
     if group(result) != "flagged":
         return "Uncertain"
-    return _sentence_case(" or ".join(WORDING.get(label, label) for label in result.possible))
+    return _sentence_case(" or ".join(map(describe_label, result.possible)))
 
 
 def group(result: Result) -> Group:
@@ -61,3 +60,9 @@ def worry(result: Result) -> float:
     groups_below = len(GROUPS) - 1 - list(GROUPS).index(group(result))
     # Halved, so that a probability of 1 does not reach the next group.
     return groups_below + (finding_probability(result) or 0) / 2
+
+
+def percent(probability: float) -> str:
+    """Return a whole percentage that never rounds to certainty."""
+    whole = round(100 * probability)
+    return {0: "<1%", 100: ">99%"}.get(whole, f"{whole}%")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.reports import colours, triage
+from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.reports.pages import data_uri
 from lunglens.result import Result, View
 
@@ -24,19 +25,23 @@ def worklist_row(result: Result) -> dict[str, Any]:
     }
 
 
-def viewer_data(
-    result: Result, colour_map: colours.ColourMap = colours.DEFAULT_COLOUR_MAP
-) -> dict[str, Any]:
-    """Return a result with its images and maps, ready for JSON."""
-    views = result.evidence.views
-    labels = {*(result.probabilities or ()), *(label for view in views for label in view.maps)}
-    for vote in result.votes or ():
-        labels.update(vote.probabilities or (), [vote.label] if vote.label else [])
+def answer_data(result: Result) -> dict[str, Any]:
+    """Return the part of the viewer's data that needs no evidence."""
+    labels = dict.fromkeys(result.probabilities or ())
+    labels.update((vote.label, None) for vote in result.votes or () if vote.label)
     return {
-        **result.model_dump(mode="json"),
+        **result.model_dump(mode="json", exclude_none=True),
         **worklist_row(result),
         "group_text": triage.GROUPS[triage.group(result)],
-        "label_texts": {label: triage.label_text(label) for label in sorted(labels)},
+        "label_texts": {label: triage.label_text(label) for label in labels},
+    }
+
+
+def image_data(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> dict[str, Any]:
+    """Return the images and maps, and how to draw them."""
+    views, first = result.evidence.views, telling_view(result)
+    return {
+        "id": result.id,
         "map_method": result.evidence.map_method,
         "colours": {
             "maps": colours.COLOUR_MAPS,
@@ -44,8 +49,21 @@ def viewer_data(
             "opacity": colours.DEFAULT_OPACITY,
             "fade_below": colours.FADE_BELOW,
         },
+        "first_view": next((n for n, view in enumerate(views) if view is first), len(views) // 2),
         "views": [_view_data(view) for view in views],
     }
+
+
+def viewer_data(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> dict[str, Any]:
+    """Return a result with its images and maps, ready for JSON."""
+    return answer_data(result) | image_data(result, colour_map)
+
+
+def telling_view(result: Result) -> View | None:
+    """Return the image, or the highest-scoring slice of a scan, among those that have a map."""
+    scores: dict[int | None, float] = {read.index: read.score for read in result.slices or ()}
+    mapped = (view for view in result.evidence.views if view.maps)
+    return max(mapped, key=lambda view: scores.get(view.slice_index, -np.inf), default=None)
 
 
 def relevance_bytes(relevance: NDArray[np.float32]) -> NDArray[np.uint8]:
@@ -64,6 +82,7 @@ def _view_data(view: View) -> dict[str, Any]:
         "maps": [
             {
                 "label": label,
+                "text": triage.label_text(label),
                 "width": relevance.shape[1],
                 "values": base64.b64encode(relevance_bytes(relevance).tobytes()).decode(),
             }

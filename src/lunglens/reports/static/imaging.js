@@ -1,0 +1,202 @@
+// Pixels and the pane that shows them. A raster is {width, height, values}, one byte a pixel.
+"use strict";
+var LungLens = LungLens || {};
+
+(() => {
+  const MAP_SIDE = 256; // maps are enlarged before they are coloured, so that contours are smooth
+  const MOST_ZOOM = 12;
+  const CLICK_SLACK_PX = 4;
+
+  const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+
+  /** Builds an element. Children that are strings become text, never markup. */
+  function element(name, attributes = {}, ...children) {
+    const node = name.startsWith("svg:")
+      ? document.createElementNS("http://www.w3.org/2000/svg", name.slice(4))
+      : document.createElement(name);
+    for (const [key, value] of Object.entries(attributes)) {
+      if (key.startsWith("on")) node.addEventListener(key.slice(2), value);
+      else node.setAttribute(key, value);
+    }
+    node.append(...children.flat().filter(Boolean));
+    return node;
+  }
+
+  /** A whole percentage that never rounds to certainty. */
+  function percent(probability) {
+    const whole = Math.round(100 * probability);
+    return { 0: "<1%", 100: ">99%" }[whole] ?? `${whole}%`;
+  }
+
+  function rasterOf(source, width, height) {
+    const context = element("canvas", { width, height }).getContext("2d", { willReadFrequently: true });
+    context.drawImage(source, 0, 0, width, height);
+    const rgba = context.getImageData(0, 0, width, height).data;
+    const values = new Uint8Array(width * height);
+    for (let at = 0; at < values.length; at++) values[at] = rgba[4 * at];
+    return { width, height, values };
+  }
+
+  /** A lookup table from a function of 0..1 to [red, green, blue, alpha]. */
+  function palette(colourOf) {
+    const bytes = new Uint8ClampedArray(4 * 256);
+    for (let level = 0; level < 256; level++) bytes.set(colourOf(level / 255), 4 * level);
+    return new Uint32Array(bytes.buffer);
+  }
+
+  const greyPalette = (level = 0.5, width = 1) =>
+    palette((value) => [...Array(3).fill(255 * ((value - level) / width + 0.5)), 255]);
+
+  function heatPalette(hexStops, fadeBelow) {
+    const stops = hexStops.split(" ").map((hex) => hex.match(/../g).map((pair) => parseInt(pair, 16)));
+    return palette((value) => {
+      const place = value * (stops.length - 1);
+      const below = Math.min(Math.floor(place), stops.length - 2);
+      const rgb = stops[below].map((low, channel) => low + (place - below) * (stops[below + 1][channel] - low));
+      return [...rgb, value >= fadeBelow ? 255 : (255 * value) / fadeBelow];
+    });
+  }
+
+  function paint({ width, height, values }, colours) {
+    const image = new ImageData(width, height);
+    const pixels = new Uint32Array(image.data.buffer);
+    for (let at = 0; at < values.length; at++) pixels[at] = colours[values[at]];
+    const canvas = element("canvas", { width, height });
+    canvas.getContext("2d").putImageData(image, 0, 0);
+    return canvas;
+  }
+
+  function decodeMap(map) {
+    const values = Uint8Array.from(atob(map.values), (character) => character.charCodeAt(0));
+    const coarse = paint({ width: map.width, height: values.length / map.width, values }, greyPalette());
+    return { ...map, raster: rasterOf(coarse, MAP_SIDE, MAP_SIDE) };
+  }
+
+  /** Adds the rasters, and the true ratio of width to height, to one of the data's views. */
+  async function decodeView(view) {
+    const image = new Image();
+    await new Promise((onload, onerror) => Object.assign(image, { onload, onerror, src: view.image }));
+    return {
+      ...view,
+      grey: rasterOf(image, image.width, image.height),
+      aspect: view.width_mm && view.height_mm ? view.width_mm / view.height_mm : image.width / image.height,
+      maps: view.maps.map(decodeMap),
+    };
+  }
+
+  /**
+   * A canvas with zoom and pan. It shows {grey, heat, region, aspect, sides, cross}, where
+   * positions are shares of the image's width and height.
+   */
+  class Pane {
+    constructor(name, { onPick, onScroll, onWindow }) {
+      this.canvas = element("canvas", { role: "img", "aria-label": name });
+      this.caption = element("figcaption");
+      this.node = element("figure", { class: "pane" }, this.canvas, this.caption);
+      this.reset();
+      new ResizeObserver(() => this.draw()).observe(this.node);
+      this.canvas.addEventListener("contextmenu", (event) => event.preventDefault());
+      this.canvas.addEventListener("dblclick", () => this.reset());
+      this.canvas.addEventListener("pointerdown", (event) => this.drag(event, onPick, onWindow));
+      this.canvas.addEventListener("wheel", (event) => {
+        event.preventDefault();
+        if (event.ctrlKey || !onScroll(Math.sign(event.deltaY))) {
+          this.zoomBy(Math.exp(-clamp(event.deltaY, -100, 100) / 400), this.placeOf(event));
+        }
+      }, { passive: false });
+    }
+
+    show(content, look) {
+      this.content = content;
+      this.opacity = look.opacity;
+      this.grey = paint(content.grey, look.greys);
+      this.heat = content.heat && paint(content.heat, look.heats);
+      this.draw();
+    }
+
+    reset() {
+      this.zoom = 1;
+      this.centre = [0.5, 0.5];
+      this.draw();
+    }
+
+    /** Zooms so that the given place stays where it is. */
+    zoomBy(factor, place = this.centre) {
+      const zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);
+      this.centre = this.centre.map((centre, axis) => place[axis] + ((centre - place[axis]) * this.zoom) / zoom);
+      this.zoom = zoom;
+      this.panBy(0, 0);
+    }
+
+    panBy(...shift) {
+      const margin = 0.5 / this.zoom;
+      this.centre = this.centre.map((centre, axis) => clamp(centre + shift[axis], margin, 1 - margin));
+      this.draw();
+    }
+
+    frame() {
+      const { clientWidth, clientHeight } = this.canvas;
+      const width = this.zoom * Math.min(clientWidth, clientHeight * this.content.aspect);
+      const height = width / this.content.aspect;
+      return { left: clientWidth / 2 - this.centre[0] * width, top: clientHeight / 2 - this.centre[1] * height, width, height };
+    }
+
+    placeOf({ offsetX, offsetY }) {
+      const { left, top, width, height } = this.frame();
+      return [clamp((offsetX - left) / width, 0, 1), clamp((offsetY - top) / height, 0, 1)];
+    }
+
+    drag(start, onPick, onWindow) {
+      const ended = new AbortController();
+      const listen = (type, handler) => this.canvas.addEventListener(type, handler, { signal: ended.signal });
+      let last = start;
+      this.canvas.setPointerCapture(start.pointerId);
+      listen("pointermove", (event) => {
+        const [right, down] = [event.clientX - last.clientX, event.clientY - last.clientY];
+        const { width, height } = this.frame();
+        last = event;
+        if (start.button === 2 || start.shiftKey) onWindow(right, down);
+        else if (this.zoom > 1) this.panBy(-right / width, -down / height);
+        else onPick(this.placeOf(event));
+      });
+      listen("pointerup", (event) => {
+        const moved = Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY);
+        if (start.button === 0 && moved < CLICK_SLACK_PX) onPick(this.placeOf(event));
+      });
+      listen("lostpointercapture", () => ended.abort());
+    }
+
+    draw() {
+      const { canvas, content } = this;
+      this.node.classList.toggle("zoomed", this.zoom > 1);
+      if (!content || !canvas.clientWidth) return;
+      canvas.width = canvas.clientWidth * devicePixelRatio;
+      canvas.height = canvas.clientHeight * devicePixelRatio;
+      const context = canvas.getContext("2d");
+      const { left, top, width, height } = this.frame();
+      context.scale(devicePixelRatio, devicePixelRatio);
+      context.imageSmoothingQuality = "high";
+      context.drawImage(this.grey, left, top, width, height);
+      if (this.heat) {
+        const [x0, y0, x1, y1] = content.region;
+        context.globalAlpha = this.opacity;
+        context.drawImage(this.heat, left + x0 * width, top + y0 * height, (x1 - x0) * width, (y1 - y0) * height);
+      }
+      context.fillStyle = "#7fd4ff";
+      if (content.cross) {
+        context.globalAlpha = 0.4;
+        context.fillRect(left + content.cross[0] * width, top, 1, height);
+        context.fillRect(left, top + content.cross[1] * height, width, 1);
+      }
+      if (content.sides) {
+        Object.assign(context, { globalAlpha: 1, font: "600 12px sans-serif", lineWidth: 3, lineJoin: "round" });
+        [5, canvas.clientWidth - 13].forEach((x, side) => {
+          context.strokeText(content.sides[side], x, canvas.clientHeight / 2 - 6);
+          context.fillText(content.sides[side], x, canvas.clientHeight / 2 - 6);
+        });
+      }
+    }
+  }
+
+  Object.assign(LungLens, { clamp, element, percent, greyPalette, heatPalette, paint, decodeView, Pane });
+})();

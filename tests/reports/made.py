@@ -1,0 +1,123 @@
+"""Synthetic results, and a stand-in for screening that hands them out."""
+
+from contextlib import closing
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from lunglens.models.folder import ModelFolder
+from lunglens.models.spec import Card, ModelSpec
+from lunglens.preprocess import Preprocessing
+from lunglens.reports.folder import ResultsFolder
+from lunglens.result import Evidence, Result, SliceScore, View, Vote
+from lunglens.study import Rejected
+
+LABELS = ["normal", "pneumonia", "covid"]
+LIMIT = "It has seen <b>no</b> children."
+MODEL = ModelFolder(
+    Path(),
+    ModelSpec(
+        name="made",
+        method="xvitcos",
+        kind="xray",
+        labels=LABELS,
+        preprocessing=Preprocessing(),
+        card=Card(limits=[LIMIT]),
+    ),
+    "0" * 64,
+)
+
+
+def jpeg(grey=100, width=300, height=400):
+    file = BytesIO()
+    Image.new("L", (width, height), grey).save(file, "JPEG")
+    return file.getvalue()
+
+
+def spot(column, row):
+    relevance = np.zeros((10, 10), np.float32)
+    relevance[row : row + 2, column : column + 2] = 1
+    return relevance
+
+
+def xray(name, finding=0.9, **fields):
+    possible = LABELS[1:] if finding > 0.7 else LABELS[:1] if finding < 0.3 else LABELS
+    view = View(jpeg=jpeg(), maps={"pneumonia": spot(1, 1), "covid": spot(7, 1)})
+    answer = {
+        "id": name,
+        "source": f"{name}.dcm",
+        "kind": "xray",
+        "status": "decided" if len(possible) == 1 else "uncertain",
+        "label": possible[0] if len(possible) == 1 else None,
+        "possible": possible,
+        "probabilities": dict(
+            zip(LABELS, [1 - finding, finding * 0.6, finding * 0.4], strict=True)
+        ),
+        "reason": "A reason.",
+        "model": MODEL.ref,
+        "evidence": Evidence(views=(view,), map_method="generic"),
+    }
+    return Result(**answer | fields)
+
+
+def scan(name, depths=(10, 20, 30, 110)):
+    """Four slices of a 200 x 300 mm body, each brighter than the last; the third is the worst."""
+    scores = [-1.0, 0.05, 1.5, 0.5]
+    views = [
+        View(
+            jpeg=jpeg(50 + 50 * n, 64, 64),
+            maps={"covid": spot(2, 6)} if n >= 2 else {},
+            slice_index=n + 1,
+            depth_mm=depth,
+            width_mm=200,
+            height_mm=300,
+        )
+        for n, depth in enumerate(depths)
+    ]
+    slices = [
+        SliceScore(index=n + 1, file=f"{n}.dcm", score=score, dropped=n == 1, importance=0.25)
+        for n, score in enumerate(scores)
+    ]
+    votes = [Vote(model="first", label="covid"), Vote(model="second", label=None)]
+    return xray(
+        name,
+        kind="ct-scan",
+        slices=slices,
+        slice_count=9,
+        p=0.031,
+        votes=votes,
+        evidence=Evidence(views=tuple(views)),
+    )
+
+
+def broken(name):
+    return Result(id=name, source=f"{name}.dcm", status="error", reason="The file is cut short.")
+
+
+def recording(folder, results, left_out=(), asked=None):
+    """Return the folder's stream of results; `asked` collects the ids that it had screened."""
+    by_id = {result.id: result for result in results}
+    found = [
+        Rejected(id=each.id, source=each.source, status="error", reason="") for each in results
+    ]
+
+    def screen(studies):
+        for study in studies:
+            if asked is not None:
+                asked.append(study.id)
+            yield by_id[study.id]
+
+    return folder.record([*found, *left_out], screen)
+
+
+def open_folder(path, settings="", model=MODEL):
+    return closing(ResultsFolder(path, settings, lambda kind: model))
+
+
+def write_folder(path, results, left_out=()):
+    with open_folder(path) as folder:
+        list(recording(folder, results, left_out))
+        folder.finish()
+    return path

@@ -1,0 +1,19 @@
+from lunglens.reports.notebook import result_html, to_dataframe
+from tests.reports.made import broken, scan, xray
+
+
+def test_a_result_shows_its_answer_and_heatmap_and_keeps_text_as_text():
+    html = result_html(xray("a", source="<script>.dcm"))
+    assert "Pneumonia or COVID-19" in html
+    assert "data:image/png;base64," in html
+    assert "&lt;script&gt;.dcm" in html
+    assert "4 of 9 slices" in result_html(scan("a"))
+    assert "<img" not in result_html(broken("a"))
+
+
+def test_a_batch_becomes_a_frame_with_numeric_probabilities():
+    frame = to_dataframe(iter([broken("a"), xray("b", 0.5, source="=b.dcm")]))
+    assert frame["source"].tolist() == ["a.dcm", "=b.dcm"]
+    assert frame["p_normal"].isna().tolist() == [True, False]
+    assert frame["p_normal"].mean() == 0.5
+    assert to_dataframe([]).empty
