@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from tests.needs import SHARED, need
+from tests.tiny_models import tiny_model  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from lunglens.errors import UsageError
 
 MODULES_OF_EXTRA = {
-    "train": ("torch", "torchvision", "timm", "lightning", "onnx", "tensorboard"),
+    "train": ("torch", "torchvision", "timm", "lightning", "onnxscript", "tensorboard"),
     "serve": ("fastapi", "uvicorn", "pynetdicom", "prometheus_client"),
     "cluster": ("distributed",),
 }

@@ -1,0 +1,118 @@
+"""One grey image to logits: any timm backbone under xViTCOS's head."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import timm
+import torch
+from safetensors.torch import load_file
+from timm.models import group_parameters
+from torch import Tensor, nn
+
+from lunglens.errors import UsageError
+from lunglens.models.folder import WEIGHTS_FILE, ModelFolder
+from lunglens.models.spec import Architecture
+from lunglens.networks import vit
+
+MLP_HEAD_WIDTH = 256  # with the dropout below, the head in the xViTCOS authors' code
+MLP_HEAD_DROPOUT = 0.5
+FLATTEST_IMAGE = 0.02  # least standard deviation, so that a blank is not blown up into noise
+PER_IMAGE_SPREAD = 0.5  # about that of the photographs that backbones were pretrained on
+
+
+class Encoder(nn.Module):
+    """A timm backbone that takes grey images with values from 0 to 255."""
+
+    def __init__(self, architecture: Architecture, size: int, *, pretrained: bool) -> None:
+        super().__init__()
+        if not timm.is_model(architecture.backbone):
+            raise UsageError(f"timm has no backbone named {architecture.backbone}.")
+        config: Any = timm.get_pretrained_cfg(architecture.backbone)
+        self.normalise = architecture.normalise
+        self.mean, self.std = config.mean, config.std
+        if self.normalise != "backbone" or len(set(zip(self.mean, self.std, strict=True))) == 1:
+            # Three equal channels are one channel with the filters summed, which timm does.
+            self.mean, self.std = self.mean[:1], self.std[:1]
+        options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+        if architecture.backbone.startswith(("vit_", "deit")):
+            options["proj_drop_rate"] = architecture.dropout
+        self.backbone: Any = timm.create_model(
+            architecture.backbone,
+            pretrained=pretrained,
+            num_classes=0,
+            in_chans=len(self.mean),
+            **(options | architecture.backbone_options),
+        )
+        self.is_vit = vit.is_plain_vit(self.backbone)
+        self.width: int = self.backbone.head_hidden_size
+
+    def images(self, pixels: Tensor) -> Tensor:
+        """Return the backbone's input."""
+        grey = pixels[:, None].to(next(self.parameters()).dtype) / 255
+        if self.normalise == "none":
+            return grey
+        if self.normalise == "per-image":
+            centred = grey - grey.mean(dim=(2, 3), keepdim=True)
+            spread = centred.square().mean(dim=(2, 3), keepdim=True).sqrt()
+            return centred * (PER_IMAGE_SPREAD / spread.clamp(min=FLATTEST_IMAGE))
+        channels = [(grey - mean) / std for mean, std in zip(self.mean, self.std, strict=True)]
+        return torch.cat(channels, dim=1)
+
+    def forward(self, pixels: Tensor, kept: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return each image's features, and its grid of local features flattened row by row."""
+        if self.is_vit:
+            return vit.encode(self.backbone, self.images(pixels), kept)
+        grid = self.backbone.forward_features(self.images(pixels))
+        features = self.backbone.forward_head(grid, pre_logits=True)
+        if grid.ndim == 3:
+            return features, grid[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
+        if getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
+            return features, grid.flatten(1, 2)
+        return features, grid.flatten(2).transpose(1, 2)
+
+    def levels(self) -> Iterator[list[nn.Parameter]]:
+        """Yield the parameters from the bottom up: the embedding, each block, the final norm."""
+        groups = group_parameters(self.backbone, self.backbone.group_matcher(), values=True)
+        for level in sorted(groups):
+            yield groups[level]
+
+
+class ImageNetwork(nn.Module):
+    """An encoder and a classification head."""
+
+    def __init__(
+        self, architecture: Architecture, size: int, outputs: int, *, pretrained: bool = False
+    ) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.size = size
+        self.encoder = Encoder(architecture, size, pretrained=pretrained)
+        self.new_head(outputs)
+
+    def new_head(self, outputs: int) -> None:
+        width = self.encoder.width
+        if self.architecture.head == "mlp":
+            hidden = [nn.Dropout(MLP_HEAD_DROPOUT), nn.Linear(width, MLP_HEAD_WIDTH), nn.ReLU()]
+            width = MLP_HEAD_WIDTH
+        else:
+            hidden = [nn.Dropout(self.architecture.dropout)]
+        last = nn.Linear(width, outputs)
+        # A head that starts near zero does not wreck pretrained features in the first steps.
+        nn.init.normal_(last.weight, std=0.01)
+        nn.init.zeros_(last.bias)
+        self.head = nn.Sequential(*hidden, last)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return logits and features."""
+        features, _ = self.encoder(pixels)
+        return self.head(features), features
+
+
+def load_image_network(folder: ModelFolder) -> ImageNetwork:
+    """Build a model folder's network again, with its weights."""
+    spec = folder.spec
+    if spec.method != "xvitcos" or spec.architecture is None:
+        raise UsageError(f"{folder.path}: {spec.name} is not a model of single images.")
+    network = ImageNetwork(spec.architecture, spec.preprocessing.size, len(spec.labels))
+    network.load_state_dict(load_file(folder.path / WEIGHTS_FILE))
+    return network

@@ -1,0 +1,100 @@
+"""A model folder's graphs, loaded when first used, on CUDA where that is installed."""
+
+import os
+import threading
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from lunglens.errors import UsageError
+from lunglens.models.folder import ModelFolder
+from lunglens.models.spec import MapMethod
+from lunglens.preprocess import Grey
+
+Floats = NDArray[np.float32]
+
+CUDA = "CUDAExecutionProvider"
+CPU_BATCH = 2  # larger batches fall out of the cache and run slower
+CUDA_BATCH = 32
+
+onnxruntime.disable_telemetry_events()
+
+
+class Engine:
+    """Runs a model's graphs in batches. Safe to share between threads."""
+
+    def __init__(self, folder: ModelFolder) -> None:
+        self.folder = folder
+        self._on_cuda = CUDA in onnxruntime.get_available_providers()
+        self._sessions: dict[str, onnxruntime.InferenceSession] = {}
+        self._loading = threading.Lock()
+
+    @property
+    def batch_size(self) -> int:
+        return CUDA_BATCH if self._on_cuda else CPU_BATCH
+
+    @property
+    def scores_graph(self) -> str:
+        """The graph that gives the answers. The int8 operators exist only for the CPU."""
+        quantisation = self.folder.spec.quantisation
+        return (
+            "scores.int8" if quantisation and quantisation.used and not self._on_cuda else "scores"
+        )
+
+    def scores(self, pixels: Grey) -> tuple[Floats, Floats]:
+        """Return each image's logits and features."""
+        logits, features, *_ = self.run(self.scores_graph, pixels=pixels)
+        return logits, features
+
+    def relevance(self, pixels: Grey, classes: NDArray[Any], method: MapMethod) -> Floats:
+        """Return each image's map for its class, scaled from 0 to 1."""
+        self.require_map(method)
+        (maps,) = self.run(method, pixels=pixels, classes=np.asarray(classes, np.int64))
+        return unit_range(maps)
+
+    def require_map(self, method: MapMethod) -> None:
+        spec = self.folder.spec
+        if method not in spec.map_methods:
+            offered = ", ".join(spec.map_methods) or "none"
+            raise UsageError(f"the model {spec.name} has no {method} maps. It has: {offered}.")
+
+    def run(self, graph: str, **inputs: NDArray[Any]) -> list[Floats]:
+        """Run a graph over inputs of any length, and return its outputs."""
+        session = self.session(graph)
+        count = len(next(iter(inputs.values())))
+        batches = [
+            session.run(
+                None,
+                {name: values[start : start + self.batch_size] for name, values in inputs.items()},
+            )
+            for start in range(0, count, self.batch_size)
+        ]
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+    def session(self, graph: str) -> onnxruntime.InferenceSession:
+        """Return a graph's session, loading it if this is its first use."""
+        with self._loading:
+            if graph not in self._sessions:
+                self._sessions[graph] = self._load(graph)
+            return self._sessions[graph]
+
+    def _load(self, graph: str) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+        # Spinning between runs would take the cores from the processes that decode.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # TF32 rounds to ten bits, which is enough to change an answer.
+        providers = [(CUDA, {"use_tf32": 0})] if self._on_cuda else []
+        return onnxruntime.InferenceSession(
+            self.folder.path / f"{graph}.onnx", options, [*providers, "CPUExecutionProvider"]
+        )
+
+
+def unit_range(maps: Floats) -> Floats:
+    """Scale each map to run from 0 to 1; a flat one becomes all zeros."""
+    maps = maps - maps.min(axis=(1, 2), keepdims=True)
+    peak = maps.max(axis=(1, 2), keepdims=True)
+    return np.divide(maps, peak, out=np.zeros_like(maps), where=peak > 0)

@@ -1,0 +1,27 @@
+"""The fields that every result takes from its study, and results without a score."""
+
+from typing import Any, Literal
+
+from lunglens.result import ModelRef, Result
+from lunglens.study import Rejected, Study
+
+
+def result_for(study: Study | Rejected, **answer: Any) -> Result:
+    """Return a result that names its study and holds the given answer."""
+    fields: dict[str, Any] = {"id": study.id, "source": study.source}
+    if isinstance(study, Study):
+        fields |= {"kind": study.kind, "notes": list(study.notes)}
+    if origin := study.origin:
+        fields |= {"study_uid": origin.study_uid, "series_uid": origin.series_uid}
+        if len(set(origin.instance_uids)) == 1:
+            fields["instance_uid"] = origin.instance_uids[0]
+    return Result(**(fields | answer))
+
+
+def unscored(
+    study: Study | Rejected,
+    status: Literal["error", "refused"],
+    reason: str,
+    model: ModelRef | None = None,
+) -> Result:
+    return result_for(study, status=status, reason=reason, model=model)

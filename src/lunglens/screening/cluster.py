@@ -1,0 +1,109 @@
+"""Screening on a Dask cluster. Workers must see the studies and the model at the same paths."""
+
+import multiprocessing
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from functools import lru_cache
+from typing import Any, Self
+
+from distributed import Client, Future, KilledWorker
+from distributed.client import ClosedClientError
+
+from lunglens.errors import ModelError, UsageError
+from lunglens.models.folder import ModelFolder, open_model, starter_names
+from lunglens.result import Result
+from lunglens.screening.answers import unscored
+from lunglens.screening.screener import Screener
+from lunglens.study import Kind, Rejected, Study
+
+SLICES_PER_TASK = 16  # outweighs a task's overhead, and is little to redo when a worker is lost
+TASKS_PER_THREAD = 2  # one at work and one waiting; no more, so that memory stays flat
+CONNECT_TIMEOUT_S = 15
+
+Batch = list[Study | Rejected]
+
+
+class ClusterScreener:
+    """Gives the results that a `Screener` with the same options would, in the same order."""
+
+    def __init__(self, address: str, model: str | None = None, **options: Any) -> None:
+        self._local = Screener(model, **options)  # checks the options, and knows the models
+        folder = open_model(model) if model else None
+        self._settings = (folder and folder.sha256, tuple(options.items()))
+        # A starter goes by name, since a worker may have the package in another place.
+        self._model = model if folder is None or model in starter_names() else str(folder.path)
+        try:
+            self._client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"no Dask scheduler answers at {address}: {error}") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+        self._local.close()
+
+    @property
+    def thread_count(self) -> int:
+        """How many tasks the cluster can run at once. Workers may come and go."""
+        return sum(self._client.nthreads().values())
+
+    def folder_for(self, kind: Kind) -> ModelFolder:
+        return self._local.folder_for(kind)
+
+    def screen(self, studies: Iterable[Study | Rejected]) -> Iterator[Result]:
+        """Yield a result for each study. Dask gives a lost worker's tasks to another."""
+        running: deque[tuple[Batch, Future]] = deque()
+        try:
+            for batch in _batches(studies):
+                task = self._client.submit(_screen, batch, self._model, *self._settings, pure=False)
+                running.append((batch, task))
+                while len(running) > TASKS_PER_THREAD * max(1, self.thread_count):
+                    yield from self._collect(*running.popleft())
+            while running:
+                yield from self._collect(*running.popleft())
+        except (CancelledError, OSError, ClosedClientError) as error:
+            raise UsageError(
+                f"the Dask cluster failed ({error}). Run the same command again to resume."
+            ) from error
+
+    def _collect(self, batch: Batch, task: Future) -> list[Result]:
+        try:
+            results: list[Result] = task.result()
+        except KilledWorker:
+            reason = "Every cluster worker that was given this study died, perhaps short of memory."
+            return [unscored(study, "error", reason) for study in batch]
+        for result in results:
+            if result.kind and result.model and result.model != self.folder_for(result.kind).ref:
+                raise ModelError(
+                    f"a worker has another version of the model {result.model.name}. "
+                    "Install the same LungLens on every machine."
+                )
+        return results
+
+
+def _batches(studies: Iterable[Study | Rejected]) -> Iterator[Batch]:
+    batch: Batch = []
+    slices = 0
+    for study in studies:
+        batch.append(study)
+        slices += study.slice_count if isinstance(study, Study) else 1
+        if slices >= SLICES_PER_TASK:
+            yield batch
+            batch, slices = [], 0
+    if batch:
+        yield batch
+
+
+def _screen(batch: Batch, *settings: Any) -> list[Result]:
+    return list(_screener(*settings).screen(batch))
+
+
+@lru_cache(maxsize=1)
+def _screener(model: str | None, sha256: str | None, options: tuple[Any, ...]) -> Screener:
+    """Load once for each worker. The hash is only in the key, for a model retrained in place."""
+    # Dask's workers are daemons, which Python forbids children; ours end when their parent does.
+    multiprocessing.current_process().daemon = False
+    return Screener(model, **dict(options))

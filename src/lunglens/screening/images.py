@@ -1,0 +1,81 @@
+"""Answers and maps for X-rays and single CT slices."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from lunglens.decide.verdict import verdict
+from lunglens.models.spec import MapMethod
+from lunglens.result import Evidence, Result, View
+from lunglens.runtime.engine import Engine
+from lunglens.screening.answers import result_for
+from lunglens.screening.inputs import Input
+from lunglens.study import Study
+
+Heatmaps: TypeAlias = Literal["likely", "all", "none"]
+
+
+def labels_to_map(most_likely: str, labels: Sequence[str], heatmaps: Heatmaps) -> list[str]:
+    """Return the labels that get a map, the one to show first."""
+    if heatmaps == "none":
+        return []
+    others = [label for label in labels if label != most_likely]
+    return [most_likely, *others] if heatmaps == "all" else [most_likely]
+
+
+def answer_images(
+    engine: Engine,
+    batch: Sequence[tuple[Study, Input]],
+    heatmaps: Heatmaps,
+    map_method: MapMethod | None,
+) -> list[Result]:
+    """Score a batch of prepared images with one model, and explain each answer."""
+    spec = engine.folder.spec
+    method = map_method or next(iter(spec.map_methods), None)
+    pixels = np.stack([given.prepared.pixels for _, given in batch])
+    logits, features = engine.scores(pixels)
+    verdicts = [verdict(row, spec.labels, spec.calibration) for row in logits]
+
+    maps: list[dict[str, np.ndarray]] = [{} for _ in batch]
+    wanted = [
+        (index, label)
+        for index, answer in enumerate(verdicts)
+        for label in labels_to_map(answer.most_likely, spec.labels, heatmaps)
+    ]
+    if wanted and method:
+        classes = np.array([spec.labels.index(label) for _, label in wanted])
+        grids = engine.relevance(pixels[[index for index, _ in wanted]], classes, method)
+        for (index, label), grid in zip(wanted, grids, strict=True):
+            maps[index][label] = grid
+
+    return [
+        result_for(
+            study,
+            **verdicts[index]._asdict(),
+            model=engine.folder.ref,
+            evidence=Evidence(
+                logits=logits[index],
+                features=features[index],
+                views=(view_of(study, given, maps[index]),) if given.jpeg else (),
+                map_method=method if maps[index] else None,
+            ),
+        )
+        for index, (study, given) in enumerate(batch)
+    ]
+
+
+def view_of(
+    study: Study, given: Input, maps: dict[str, np.ndarray], slice_index: int | None = None
+) -> View:
+    assert given.jpeg is not None
+    geometry = study.geometry
+    return View(
+        jpeg=given.jpeg,
+        maps=maps,
+        region=given.prepared.region,
+        slice_index=slice_index,
+        depth_mm=geometry.depths_mm[slice_index] if geometry and slice_index is not None else None,
+        width_mm=given.shape[1] * geometry.column_spacing_mm if geometry else None,
+        height_mm=given.shape[0] * geometry.row_spacing_mm if geometry else None,
+    )

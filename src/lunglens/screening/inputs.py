@@ -1,0 +1,46 @@
+"""What a worker process makes of a decoded image. It imports no runtime, so it starts quickly."""
+
+import io
+from typing import NamedTuple
+
+from PIL import Image
+
+from lunglens.preprocess import Grey, Prepared, Preprocessing, prepare, to_grey
+from lunglens.study import Box, Study
+
+PICTURE_SIDE = 1024  # the most that a report's viewer shows at once
+PICTURE_QUALITY = 88
+
+
+class ImageJob(NamedTuple):
+    study: Study
+    settings: Preprocessing
+    picture: bool
+
+
+class Input(NamedTuple):
+    prepared: Prepared
+    jpeg: bytes | None  # the image for people to look at
+    shape: tuple[int, int]  # of the original
+
+
+def picture_of(grey: Grey) -> bytes:
+    """Return the image as a JPEG in its own shape, reduced by a whole factor if large."""
+    picture = Image.fromarray(grey).reduce(-(-max(grey.shape) // PICTURE_SIDE))
+    encoded = io.BytesIO()
+    picture.save(encoded, "JPEG", quality=PICTURE_QUALITY)
+    return encoded.getvalue()
+
+
+def input_of(grey: Grey, settings: Preprocessing, box: Box | None, *, picture: bool) -> Input:
+    """Prepare one decoded image for a model and, if asked, for people."""
+    prepared = prepare(grey, settings, box)
+    return Input(prepared, picture_of(grey) if picture else None, (grey.shape[0], grey.shape[1]))
+
+
+def run_job(job: ImageJob | None) -> Input | None:
+    """Decode and prepare an X-ray or a CT slice. None holds the place of a study already answered."""
+    if job is None:
+        return None
+    grey = to_grey(job.study.image(), job.study.units, job.settings)
+    return input_of(grey, job.settings, job.study.box, picture=job.picture)

@@ -1,0 +1,127 @@
+"""The one way from a study to its result, for every interface."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from lunglens.errors import LungLensError
+from lunglens.isolation import Workers
+from lunglens.models.folder import ModelFolder, open_model
+from lunglens.models.spec import MapMethod
+from lunglens.result import Result
+from lunglens.runtime.engine import Engine
+from lunglens.screening.answers import unscored
+from lunglens.screening.images import Heatmaps, answer_images
+from lunglens.screening.inputs import ImageJob, Input, run_job
+from lunglens.study import Kind, Rejected, Study
+
+KIND_WORDS = {"xray": "an X-ray", "ct-slice": "a single CT slice", "ct-scan": "a CT scan"}
+
+
+class Routed(NamedTuple):
+    study: Study
+    engine: Engine
+
+
+class Screener:
+    """Screens studies with one model, or with the starter for each study's kind.
+
+    Worker processes decode while the network runs. Safe to share between threads.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        *,
+        heatmaps: Heatmaps = "likely",
+        map_method: MapMethod | None = None,
+        workers: int | None = None,
+        guard: bool = True,
+    ) -> None:
+        self._heatmaps, self._map_method, self._guard = heatmaps, map_method, guard
+        self._engines: dict[str, Engine] = {}
+        self._opening = threading.Lock()
+        self._model = model
+        if model is not None:
+            self._engine_for("xray")  # a wrong model is a usage error, before any work starts
+        self._workers = Workers(workers, preload=("lunglens.screening.inputs",)).start(1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._workers.close()
+
+    @property
+    def folders_used(self) -> list[ModelFolder]:
+        return [engine.folder for engine in list(self._engines.values())]
+
+    def folder_for(self, kind: Kind) -> ModelFolder:
+        return self._engine_for(kind).folder
+
+    def screen(
+        self, studies: Iterable[Study | Rejected], heatmaps: Heatmaps | None = None
+    ) -> Iterator[Result]:
+        """Yield each study's result, in order."""
+        return self._screen_images(map(self._route, studies), heatmaps or self._heatmaps)
+
+    def _engine_for(self, kind: Kind) -> Engine:
+        name = str(self._model or kind)  # each starter is named after its kind
+        with self._opening:
+            if name not in self._engines:
+                engine = Engine(open_model(self._model or kind))
+                if self._map_method:
+                    engine.require_map(self._map_method)
+                self._engines[name] = engine
+            return self._engines[name]
+
+    def _route(self, study: Study | Rejected) -> Routed | Result:
+        """Find a study's model, or give the result of one that gets no score."""
+        if isinstance(study, Rejected):
+            return unscored(study, study.status, study.reason)
+        engine = self._engine_for(study.kind)
+        spec = engine.folder.spec
+        if study.kind != spec.kind:
+            reason = f"This is {KIND_WORDS[study.kind]}; the model is for {KIND_WORDS[spec.kind]}."
+            return unscored(study, "refused", reason, engine.folder.ref)
+        return Routed(study, engine)
+
+    def _screen_images(
+        self, routed: Iterable[Routed | Result], heatmaps: Heatmaps
+    ) -> Iterator[Result]:
+        waiting: list[Routed | Result] = []
+
+        def jobs() -> Iterator[ImageJob | None]:
+            for item in routed:
+                waiting.append(item)
+                if isinstance(item, Result):
+                    yield None
+                else:
+                    settings = item.engine.folder.spec.preprocessing
+                    yield ImageJob(item.study, settings, picture=heatmaps != "none")
+
+        decoded = ((waiting.pop(0), given) for _, given in self._workers.map(run_job, jobs()))
+        for engine, run in groupby(decoded, lambda pair: _engine_of(*pair)):
+            if engine is None:
+                yield from (_failed(item, error) for item, error in run)
+                continue
+            for first in run:
+                batch = [
+                    (item.study, given)
+                    for item, given in chain([first], islice(run, engine.batch_size - 1))
+                    if isinstance(item, Routed) and isinstance(given, Input)
+                ]
+                yield from answer_images(engine, batch, heatmaps, self._map_method)
+
+
+def _engine_of(item: Routed | Result, given: Input | LungLensError | None) -> Engine | None:
+    return item.engine if isinstance(item, Routed) and isinstance(given, Input) else None
+
+
+def _failed(item: Routed | Result, error: object) -> Result:
+    return item if isinstance(item, Result) else unscored(item.study, "error", str(error))
