@@ -1,0 +1,136 @@
+"""Fitting a calibration: the groups of labels, their probabilities and conformal thresholds."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import chdtri, log_softmax, logsumexp
+
+from lunglens.decide.calibration import (
+    DEFAULT_COVERAGE,
+    Calibration,
+    ClassCoverage,
+    Group,
+    Kept,
+    possible,
+    probabilities,
+)
+from lunglens.decide.separation import Columns, Scored, group_labels
+from lunglens.metrics import Flags, Floats, patient_weights
+
+# A close call goes to a person, however well the calibration data were told apart. Capping a
+# threshold only adds labels, so the guarantee stands.
+HIGHEST_THRESHOLD = 0.25
+HIGHEST_UNPROVEN_THRESHOLD = 0.15  # for a group with too few patients for a guarantee
+LOG_TEMPERATURE_BOUNDS = (-6.0, 6.0)
+# Offsets move the forced choice away from the network's own, so they are used only where it is
+# plainly off, as at a site where everything looks ill: by this much log loss, beyond chance.
+OFFSET_GAIN = 0.05
+OFFSET_SIGNIFICANCE = 0.01
+ROUNDING = 1e-9
+
+
+def patients_needed(coverage: float) -> int:
+    """Return the fewest patients of a class that can guarantee this coverage: 19 for 95%."""
+    return math.ceil(1 / (1 - coverage) - 1 - ROUNDING)
+
+
+def fit_calibration(
+    scored: Scored, *, coverage: float = DEFAULT_COVERAGE, unseen_sources: Collection[str] = ()
+) -> Calibration:
+    """Fit the whole decision rule. Each patient weighs the same, however many images they have."""
+    groups, separations = group_labels(scored, patients_needed(coverage))
+    temperature, offsets = _fit_probabilities(scored, groups)
+    sources = np.unique(scored.sources).tolist()
+    open_groups = [
+        Group(labels=[scored.labels[column] for column in columns], threshold=0, offset=offset)
+        for columns, offset in zip(groups, offsets, strict=True)
+    ]
+    calibration = Calibration(
+        temperature=temperature,
+        groups=open_groups,
+        coverage=coverage,
+        patients=np.unique(scored.patients).size,
+        sources=sources,
+        unseen_sources=[source for source in sources if source in unseen_sources],
+        separations=separations,
+    )
+    chances = probabilities(scored.logits, scored.labels, calibration)
+    fitted = [
+        group.model_copy(update={"threshold": _threshold(scored, chances, columns, coverage)})
+        for columns, group in zip(groups, open_groups, strict=True)
+    ]
+    calibration = calibration.model_copy(update={"groups": fitted})
+    left = possible(chances, scored.labels, calibration)
+    classes = [_record(scored, left, column, coverage) for column in range(len(scored.labels))]
+    return calibration.model_copy(update={"classes": classes})
+
+
+def _fit_probabilities(scored: Scored, groups: list[Columns]) -> tuple[float, list[float]]:
+    """Return the temperature and each group's offset that best predict the true group."""
+    allowed = np.stack([scored.truth[:, columns].any(axis=1) for columns in groups], axis=1)
+    telling = ~allowed.all(axis=1)
+    no_offsets = [0.0] * len(groups)
+    if not telling.any():
+        return 1.0, no_offsets
+    allowed, logits = allowed[telling], scored.logits[telling]
+    weights = patient_weights(scored.patients[telling])
+    patients = weights.sum()
+    doubt = 1 / (patients + 2)  # Platt's: data without a mistake must not lead to certainty
+
+    def loss(parameters: Floats) -> float:
+        scaled = logits / np.exp(parameters[0])
+        by_group = np.stack([logsumexp(scaled[:, columns], axis=1) for columns in groups], axis=1)
+        by_group[:, 1 : len(parameters)] += parameters[1:]
+        logs = log_softmax(by_group, axis=1)
+        right, wrong = (
+            logsumexp(np.where(side, logs, -np.inf), axis=1) for side in (allowed, ~allowed)
+        )
+        return -float(np.average((1 - doubt) * right + doubt * wrong, weights=weights))
+
+    plain = minimize(loss, [0.0], bounds=[LOG_TEMPERATURE_BOUNDS])
+    free = [(None, None)] * (len(groups) - 1)
+    shifted = minimize(loss, no_offsets, bounds=[LOG_TEMPERATURE_BOUNDS, *free])
+    by_chance = chdtri(len(free), OFFSET_SIGNIFICANCE) / (2 * patients)
+    if plain.fun - shifted.fun > max(OFFSET_GAIN, by_chance):
+        return math.exp(shifted.x[0]), [0.0, *shifted.x[1:].tolist()]
+    return math.exp(plain.x[0]), no_offsets
+
+
+def _threshold(scored: Scored, chances: Floats, columns: Columns, coverage: float) -> float:
+    """Return the probability below which a group is ruled out, covering each of its labels."""
+    scores = chances[:, columns].sum(axis=1)
+    members = scored.within(columns)
+    classes = [members, *(scored.within([column]) for column in columns)]
+    limits = [HIGHEST_THRESHOLD]
+    if scored.count_patients(members) < patients_needed(coverage):
+        limits = [HIGHEST_UNPROVEN_THRESHOLD]
+        classes.append(members | scored.around(columns))
+    for studies in filter(np.any, classes):
+        weights = patient_weights(scored.patients[studies])
+        patients = scored.count_patients(studies)
+        # The next patient is one more who might score lowest. That one makes it a guarantee,
+        # which partial labels and too few patients cannot give.
+        guaranteed = patients >= patients_needed(coverage) and members[studies].all()
+        may_miss = (1 - coverage) * (patients + guaranteed) - guaranteed
+        order = np.argsort(scores[studies])
+        missed = np.searchsorted(np.cumsum(weights[order]), may_miss + ROUNDING, side="right")
+        limits.append(float(scores[studies][order[missed]]) * (1 - ROUNDING))
+    return min(limits)
+
+
+def _record(scored: Scored, left: Flags, column: int, coverage: float) -> ClassCoverage:
+    members = scored.within([column])
+    kept = []
+    for source in np.unique(scored.sources[members]).tolist():
+        here = members & (scored.sources == source)
+        share = np.average(left[here, column], weights=patient_weights(scored.patients[here]))
+        kept.append(Kept(source=source, patients=scored.count_patients(here), share=float(share)))
+    patients = scored.count_patients(members)
+    return ClassCoverage(
+        label=scored.labels[column],
+        patients=patients,
+        shown=patients >= patients_needed(coverage),
+        kept=kept,
+    )

@@ -1,0 +1,109 @@
+"""Which labels a model has been shown to tell apart. The others are joined into groups."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from lunglens.decide.calibration import LOWEST_BOUND, Separation
+from lunglens.decide.verdict import NORMAL
+from lunglens.metrics import Flags, Floats, Indices, auroc_within_sources
+
+FEWEST_PATIENTS = 5  # on each side; no interval is trusted on fewer
+# A disease with too few patients for a coverage guarantee is kept together with every other
+# disease that it resembles at all, which is to say below this AUROC.
+NO_RESEMBLANCE = 0.99
+
+Columns = list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored:
+    """A model's logits on labelled studies that it did not learn from."""
+
+    labels: list[str]
+    logits: Floats  # [n, classes]
+    truth: Flags  # [n, classes]; a partial label allows several
+    patients: Indices
+    sources: NDArray[np.str_]
+
+    def within(self, columns: Columns) -> Flags:
+        """Return the studies that certainly have one of these classes."""
+        return ~np.delete(self.truth, columns, axis=1).any(axis=1)
+
+    def around(self, columns: Columns) -> Flags:
+        """Return the studies whose label allows each of these classes, and maybe more."""
+        return np.asarray(self.truth[:, columns].all(axis=1))
+
+    def count_patients(self, studies: Flags) -> int:
+        return np.unique(self.patients[studies]).size
+
+
+def group_labels(scored: Scored, enough: int) -> tuple[list[Columns], list[Separation]]:
+    """Join labels until all groups are told apart. Return the groups and every test made.
+
+    `enough` is the number of patients that a coverage guarantee needs.
+    """
+    groups = [[column] for column in range(len(scored.labels))]
+    tests: dict[tuple[tuple[int, ...], ...], Separation] = {}
+    while True:
+        failed = []
+        for first, second in combinations(groups, 2):
+            key = (tuple(first), tuple(second))
+            if key not in tests:
+                tests[key] = _separate(scored, first, second, enough)
+            if not tests[key].told_apart:
+                failed.append((_unlikeness(tests[key]), first, second))
+        if not failed:
+            return groups, list(tests.values())
+        _, first, second = min(failed)
+        others = [group for group in groups if group not in (first, second)]
+        groups = sorted([*others, sorted(first + second)])
+
+
+def _unlikeness(test: Separation) -> tuple[bool, float]:
+    """Diseases are joined first, so that `normal` can still be told from all of them together."""
+    return NORMAL in test.first + test.second, 1.0 if test.auroc is None else test.auroc
+
+
+def _separate(scored: Scored, first: Columns, second: Columns, enough: int) -> Separation:
+    one, other = scored.within(first), scored.within(second)
+    test = _measure(scored, first, second, one, other)
+    if not test.told_apart and min(test.patients) < enough:
+        # `non-covid` may stand in for `normal` against "pneumonia or covid": its ill patients
+        # count as mistakes. It may not stand in for `pneumonia` against `covid`, where its
+        # healthy patients would make the task look easy.
+        either = scored.within(first + second)
+        for_one = either & scored.around(first) & ~scored.around(second)
+        for_other = either & scored.around(second) & ~scored.around(first)
+        if (for_one & ~one).any() or (for_other & ~other).any():
+            test = _measure(scored, first, second, one | for_one, other | for_other)
+            test = test.model_copy(update={"by_partial_labels": True})
+    scarce = min(scored.count_patients(one), scored.count_patients(other)) < enough
+    diseases = NORMAL not in test.first + test.second and len(scored.labels) > 2
+    if scarce and diseases and (test.auroc or 0) < NO_RESEMBLANCE:
+        return test.model_copy(update={"told_apart": False})
+    return test
+
+
+def _measure(
+    scored: Scored, first: Columns, second: Columns, one: Flags, other: Flags
+) -> Separation:
+    used = one | other
+    logits = scored.logits[used]
+    scores = logsumexp(logits[:, first], axis=1) - logsumexp(logits[:, second], axis=1)
+    found = auroc_within_sources(one[used], scores, scored.patients[used], scored.sources[used])
+    names = [[scored.labels[column] for column in side] for side in (first, second)]
+    if found is None:
+        return Separation(first=names[0], second=names[1], told_apart=False)
+    return Separation(
+        first=names[0],
+        second=names[1],
+        told_apart=found.auroc.low > LOWEST_BOUND and min(found.patients) >= FEWEST_PATIENTS,
+        auroc=found.auroc.value,
+        low=found.auroc.low,
+        patients=found.patients,
+        sources=found.sources,
+    )

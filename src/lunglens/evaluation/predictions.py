@@ -1,0 +1,175 @@
+"""A model's answers on labelled studies, side by side with the truth."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lunglens.datasets import Example, label_mask
+from lunglens.datasets.labels import allowed_classes, canonical_label
+from lunglens.decide.calibration import softmax
+from lunglens.decide.statements import UNNAMED_SOURCE
+from lunglens.errors import LungLensError
+from lunglens.metrics import NO_ANSWER, Flags, Floats, Indices, codes
+from lunglens.models.folder import ModelFolder
+from lunglens.progress import with_progress
+from lunglens.result import Result, Status
+from lunglens.screening import Screener
+from lunglens.study import Kind, Rejected, Study
+
+OTHER_FINDINGS = "other"  # NIH's label for disease that is no pneumonia
+MOST_FEATURES = 1500  # a t-SNE plot of more points shows no more, and takes minutes
+
+
+class Answer(NamedTuple):
+    """What evaluation keeps of a result."""
+
+    status: Status
+    most_likely: str | None = None
+    possible: Sequence[str] = ()
+    scores: Sequence[float] | None = None  # one per label; they need only rank studies
+    are_probabilities: bool = False
+    reason: str = ""
+    logits: NDArray[np.float32] | None = None
+    features: NDArray[np.float32] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictions:
+    """One answer for each example, whether or not it could be scored, and the same as arrays."""
+
+    name: str
+    labels: list[str]
+    examples: Sequence[Example] = field(repr=False)
+    answers: Sequence[Answer] = field(repr=False)
+    model: ModelFolder | None = None  # None for a table from another tool
+
+    @cached_property
+    def truth(self) -> Flags:
+        return label_mask(self.examples, self.labels)
+
+    @cached_property
+    def patients(self) -> Indices:
+        return codes([example.patient for example in self.examples])
+
+    @cached_property
+    def sources(self) -> NDArray[np.str_]:
+        return np.array([example.source or UNNAMED_SOURCE for example in self.examples])
+
+    @cached_property
+    def status(self) -> NDArray[np.str_]:
+        return np.array([answer.status for answer in self.answers])
+
+    @cached_property
+    def answered(self) -> Flags:
+        return np.isin(self.status, ["decided", "uncertain"])
+
+    @cached_property
+    def forced(self) -> Indices:
+        """The most likely class, or NO_ANSWER."""
+        column = {None: NO_ANSWER} | {label: index for index, label in enumerate(self.labels)}
+        return np.array([column[answer.most_likely] for answer in self.answers])
+
+    @cached_property
+    def left(self) -> Flags:
+        """The classes not ruled out; all of them for a refused or unreadable study."""
+        return np.array(
+            [[not a.possible or name in a.possible for name in self.labels] for a in self.answers]
+        )
+
+    @cached_property
+    def scores(self) -> Floats:
+        """[n, classes]; NaN for a study without scores."""
+        unscored = [np.nan] * len(self.labels)
+        return np.array([answer.scores or unscored for answer in self.answers])
+
+    @cached_property
+    def scored(self) -> Flags:
+        return np.asarray(~np.isnan(self.scores).any(axis=1))
+
+    def where(self, chosen: Iterable[int]) -> "Predictions":
+        """Return the predictions at these positions."""
+        positions = list(chosen)
+        return replace(
+            self,
+            examples=[self.examples[position] for position in positions],
+            answers=[self.answers[position] for position in positions],
+        )
+
+    def by_patient(self) -> "Predictions":
+        """Return one forced choice for each patient and label: by vote, then by mean score."""
+        studies: dict[tuple[str, str | None], list[int]] = {}
+        for position, example in enumerate(self.examples):
+            studies.setdefault((example.patient, example.label), []).append(position)
+        return replace(
+            self,
+            examples=[self.examples[positions[0]] for positions in studies.values()],
+            answers=[self._pooled(np.array(positions)) for positions in studies.values()],
+        )
+
+    def _pooled(self, positions: Indices) -> Answer:
+        choices = self.forced[positions]
+        votes = np.bincount(choices[choices != NO_ANSWER], minlength=len(self.labels))
+        scores = self.scores[positions[self.scored[positions]]]
+        mean = scores.mean(axis=0) if len(scores) else None
+        ranks = votes if mean is None else votes + mean / 2
+        leaders = np.flatnonzero(ranks == ranks.max())
+        choice = self.labels[leaders[0]] if votes.any() and len(leaders) == 1 else None
+        return Answer("uncertain", choice, scores=None if mean is None else mean.tolist())
+
+
+def without_other_findings(examples: Sequence[Example], labels: Sequence[str]) -> list[int]:
+    """Return the positions of all but the `other` examples, if the model has no class for those."""
+    fits = allowed_classes(OTHER_FINDINGS, [canonical_label(label) for label in labels])
+    return [index for index, each in enumerate(examples) if fits or each.label != OTHER_FINDINGS]
+
+
+def opened(examples: Iterable[Example], kind: Kind) -> Iterator[Study | Rejected]:
+    for example in examples:
+        try:
+            yield example.open(kind)
+        except LungLensError as error:
+            source = str(example.path)
+            yield Rejected(id=source, source=source, status="error", reason=str(error))
+
+
+def predict(model: ModelFolder, examples: Sequence[Example], *, guard: bool = True) -> Predictions:
+    """Screen the examples exactly as `lunglens screen` would."""
+    labels = model.spec.labels
+    # A label that fits no class is reported before the long work, not after it.
+    label_mask([examples[index] for index in without_other_findings(examples, labels)], labels)
+    with_features = set(np.random.default_rng(0).permutation(len(examples))[:MOST_FEATURES])
+    with Screener(model.path, heatmaps="none", guard=guard) as screener:
+        results = screener.screen(opened(examples, model.spec.kind))
+        shown = with_progress(results, f"Screening with {model.spec.name}", len(examples))
+        answers = [
+            _answer(result, labels, keep_features=index in with_features)
+            for index, result in enumerate(shown)
+        ]
+    return Predictions(
+        name=model.spec.name, labels=labels, examples=examples, answers=answers, model=model
+    )
+
+
+def _answer(result: Result, labels: Sequence[str], *, keep_features: bool) -> Answer:
+    if result.status in ("refused", "error"):
+        return Answer(result.status, reason=result.reason)
+    logits, scores = result.evidence.logits, None
+    if result.probabilities:
+        scores = [result.probabilities[label] for label in labels]
+    elif logits is not None:  # the papers' scan rules give no probabilities, but still rank scans
+        scores = softmax(logits.astype(np.float64)).tolist()
+    features = result.evidence.features if keep_features else None
+    return Answer(
+        result.status,
+        result.most_likely,
+        result.possible,
+        scores,
+        are_probabilities=bool(result.probabilities),
+        reason=result.reason,
+        logits=logits,
+        features=None if features is None else features.copy(),  # a row would keep its batch
+    )
