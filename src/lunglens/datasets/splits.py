@@ -2,12 +2,11 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lunglens.datasets.example import Example, Split
 from lunglens.errors import DataError
@@ -24,18 +23,31 @@ Side = TypeVar("Side")
 Pairs = Iterable[tuple[int, int]]
 
 
-def group_numbers(examples: Sequence[Example], together: Pairs = ()) -> NDArray[np.int32]:
-    """Number the groups that no split may part: one patient, one file, or a given pair."""
+def repeats(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
+    """Pair each key that comes again with its first place."""
+    first: dict[Hashable, int] = {}
+    return [(first[key], i) for i, key in enumerate(keys) if first.setdefault(key, i) != i]
+
+
+def linked_sets(count: int, pairs: Pairs) -> list[list[int]]:
+    """Part the indices below `count` into sets, so that both of each pair are in one."""
     from scipy.sparse import coo_array  # slow to import
     from scipy.sparse.csgraph import connected_components
 
-    first: dict[object, int] = {}
-    links = [
-        (i, first.setdefault(k, i)) for i, e in enumerate(examples) for k in (e.patient, e.path)
-    ]
-    ends = np.array([*links, *together], dtype=np.int64).reshape(-1, 2).T
-    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(examples),) * 2)
-    return connected_components(graph, directed=False)[1]
+    ends = np.array(list(pairs), dtype=np.int64).reshape(-1, 2).T
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    members = defaultdict(list)
+    for index, number in enumerate(connected_components(graph, directed=False)[1].tolist()):
+        members[number].append(index)
+    return list(members.values())
+
+
+def patient_groups(examples: Sequence[Example], together: Pairs = ()) -> list[list[int]]:
+    """Return the indices that no split may part: one patient, one file, or a given pair."""
+    links = [*repeats(e.patient for e in examples), *repeats(e.path for e in examples), *together]
+    groups = linked_sets(len(examples), links)
+    # Sorted, so that a seed gives the same split whatever the order of the rows.
+    return sorted(groups, key=lambda group: min(str(examples[index].path) for index in group))
 
 
 def with_splits(
@@ -50,7 +62,7 @@ def with_splits(
     Given splits stand, but a missing `val` or `calibration` in `shares` is taken out of `train`.
     Given folds, the lowest is `test` and the next `val`.
     """
-    groups = _groups(examples, together)
+    groups = patient_groups(examples, together)
     splits = [example.split for example in examples]
     folds = sorted({example.fold for example in examples if example.fold is not None})
     if not any(splits) and len(folds) > 1:
@@ -76,7 +88,7 @@ def with_folds(
     examples: Sequence[Example], count: int, *, seed: int, together: Pairs = ()
 ) -> list[Example]:
     """Give every example a fold from 0 to `count` - 1. Given folds stand if there are as many."""
-    groups = _groups(examples, together)
+    groups = patient_groups(examples, together)
     if not 2 <= count <= len(groups):
         raise DataError(f"{count} folds cannot be made of {len(groups)} patients.")
     given = sorted({example.fold for example in examples if example.fold is not None})
@@ -84,14 +96,6 @@ def with_folds(
     folds = [None if e.fold is None else renumbered.get(e.fold) for e in examples]
     _fill(folds, examples, groups, dict.fromkeys(range(count), 1.0), seed)
     return [replace(example, fold=fold) for example, fold in zip(examples, folds, strict=True)]
-
-
-def _groups(examples: Sequence[Example], together: Pairs) -> list[list[int]]:
-    """Return the groups' indices, in an order that does not depend on the order of the rows."""
-    members = defaultdict(list)
-    for index, group in enumerate(group_numbers(examples, together).tolist()):
-        members[group].append(index)
-    return sorted(members.values(), key=lambda group: min(str(examples[i].path) for i in group))
 
 
 def _fill(

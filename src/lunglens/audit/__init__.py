@@ -1,0 +1,1 @@
+"""Judging a data set before any training: leaks, copies, conflicting labels and shortcuts."""

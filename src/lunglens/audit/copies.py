@@ -1,0 +1,142 @@
+"""Finding the same image twice, even resized, recompressed or brightened.
+
+All chests share their outline, so only texture is compared. A short description of each image
+proposes a few partners by matrix products; their fine detail then has to agree, region by region.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lunglens.preprocess import Grey, resize
+
+Floats: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.int64]
+
+SIDE = 96  # vessels and rib edges still show, and heavy compression does not
+SMALLEST_SIDE = 64  # below this, different chests look alike, so only identical pixels count
+RIM = 8  # frames and collimator edges are alike in all images of one machine
+REGIONS = 4  # each way; the median over them is not swayed by burnt-in text or a clipped area
+WAVES = range(6, 18)  # cosine half-waves across the image: finer than anatomy, coarser than noise
+LEAST_CANDIDATE_LIKENESS = 0.6
+# Among 4,109 radiographs, copies reach 0.8 and more, and different images 0.65 at most.
+LEAST_LIKENESS = 0.75
+CANDIDATES = 8  # for each image; a larger set of copies is still joined through its members
+CHUNK = 256  # images filtered at a time
+TILE = 2048  # images each way in one matrix product: 16 MB
+
+
+class Pair(NamedTuple):
+    """Indices of two copies, the lower first. Likeness is 1 for identical pixels."""
+
+    first: int
+    second: int
+    likeness: float
+
+
+def find_copies(images: Grey, groups: Indices | None = None) -> list[Pair]:
+    """Return pairs of `images` [n, side, side] that are one image. Blank images match nothing.
+
+    With `groups`, only identical pixels are looked for within a group.
+    """
+    groups = np.arange(len(images)) if groups is None else groups
+    pairs = []
+    originals: dict[bytes, int] = {}
+    searched: dict[tuple[int, int], int] = {}
+    for index, image in enumerate(images):
+        if image.min() == image.max():
+            continue
+        original = originals.setdefault(hashlib.sha256(image.tobytes()).digest(), index)
+        if original != index:
+            pairs.append(Pair(original, index, 1.0))
+        searched.setdefault((original, int(groups[index])), index)
+    if len(searched) > 1 and images.shape[1] >= SMALLEST_SIDE:
+        kept = np.fromiter(searched.values(), np.int64)
+        descriptions = np.concatenate([_describe(_load(images, c)) for c in _chunks(kept)])
+        for chunk in _chunks(kept[_candidates(descriptions, groups[kept])]):
+            likeness = _likeness(_load(images, chunk[:, 0]), _load(images, chunk[:, 1]))
+            pairs += [
+                Pair(first, second, round(value, 3))
+                for (first, second), value in zip(chunk.tolist(), likeness.tolist(), strict=True)
+                if value >= LEAST_LIKENESS
+            ]
+    return sorted({pair[:2]: pair for pair in reversed(pairs)}.values())
+
+
+def _chunks(indices: Indices) -> Iterator[Indices]:
+    return (indices[start : start + CHUNK] for start in range(0, len(indices), CHUNK))
+
+
+def _load(images: Grey, indices: Indices) -> Floats:
+    if images.shape[1:] == (SIDE, SIDE):
+        return images[indices].astype(np.float32)
+    return np.array([resize(images[index], SIDE, SIDE) for index in indices], np.float32)
+
+
+def _blur(images: Floats, sigma: float) -> Floats:
+    """A Gaussian blur; at this size two matrix products beat a filter."""
+    distances = np.subtract.outer(np.arange(SIDE), np.arange(SIDE)) / sigma
+    weights = np.where(abs(distances) < 4, np.exp(-(distances**2) / 2), 0)
+    weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    return weights @ images @ weights.T
+
+
+def _evened(texture: Floats) -> Floats:
+    """Give every part the same contrast, so that neither brightness nor one hard edge decides."""
+    half_a_grey_level = 0.5
+    return (texture / (_blur(abs(texture), 2.6) + half_a_grey_level))[:, RIM:-RIM, RIM:-RIM]
+
+
+def _unit(vectors: Floats) -> Floats:
+    """Scale to length 1; what is flat but for rounding stays near zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32(0.05))
+
+
+def _describe(images: Floats) -> Floats:
+    texture = _evened(_blur(images, 1) - _blur(images, 3))
+    across = (np.arange(texture.shape[1]) + 0.5) / texture.shape[1]
+    cosines = np.cos(np.pi * np.outer(WAVES, across)).astype(np.float32)
+    return _unit((cosines @ texture @ cosines.T).reshape(len(images), -1))
+
+
+def _likeness(first: Floats, second: Floats) -> Floats:
+    def regions(images: Floats) -> Floats:
+        texture = _evened(images - _blur(images, 1.5))
+        side = texture.shape[1] // REGIONS
+        grid = texture.reshape(-1, REGIONS, side, REGIONS, side).swapaxes(2, 3)
+        return _unit(grid.reshape(-1, REGIONS**2, side**2))
+
+    return np.median((regions(first) * regions(second)).sum(axis=2), axis=1)
+
+
+def _candidates(descriptions: Floats, groups: Indices) -> Indices:
+    """Return [pairs, 2]: each image with those of other groups that resemble it most."""
+    count = len(descriptions)
+    best = np.zeros((count, CANDIDATES), np.float32)
+    partners = np.zeros((count, CANDIDATES), np.int64)
+
+    def offer(likeness: Floats, rows: Indices, columns: Indices) -> None:
+        scores = np.hstack([best[rows], likeness])
+        offered = np.hstack([partners[rows], np.broadcast_to(columns, likeness.shape)])
+        top = np.argpartition(-scores, CANDIDATES - 1, axis=1)[:, :CANDIDATES]
+        best[rows] = np.take_along_axis(scores, top, axis=1)
+        partners[rows] = np.take_along_axis(offered, top, axis=1)
+
+    for top in range(0, count, TILE):
+        for left in range(top, count, TILE):
+            tile = descriptions[top : top + TILE] @ descriptions[left : left + TILE].T
+            if top == left:
+                np.fill_diagonal(tile, 0)
+            rows = np.flatnonzero(tile.max(axis=1) >= LEAST_CANDIDATE_LIKENESS)
+            columns = np.flatnonzero((tile[rows] >= LEAST_CANDIDATE_LIKENESS).any(axis=0))
+            tile = tile[np.ix_(rows, columns)] * (
+                groups[rows + top, None] != groups[columns + left]
+            )
+            offer(tile, rows + top, columns + left)
+            if top != left:
+                offer(tile.T, columns + left, rows + top)
+    rows, places = np.nonzero(best >= LEAST_CANDIDATE_LIKENESS)
+    return np.unique(np.sort(np.column_stack([rows, partners[rows, places]]), axis=1), axis=0)
