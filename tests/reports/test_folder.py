@@ -115,8 +115,8 @@ def test_memory_does_not_grow_with_the_studies(tmp_path):
         )
         tracemalloc.start()
         with open_folder(tmp_path / str(count)) as folder:
-            for _ in folder.record(found, lambda studies: (template.model_copy() for _ in studies)):
-                pass
+            stream = folder.record(found, lambda studies: (template.model_copy() for _ in studies))
+            assert sum(1 for _ in stream) == count
             folder.finish()
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from lunglens.cli.screen import screen
 from lunglens.errors import LungLensError
 
 WRONG_USAGE = 2
@@ -15,6 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(screen)
 
 
 def main() -> None:

@@ -36,6 +36,7 @@ class ClusterScreener:
         try:
             self._client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
         except (OSError, ValueError) as error:
+            self._local.close()
             raise UsageError(f"no Dask scheduler answers at {address}: {error}") from error
 
     def __enter__(self) -> Self:

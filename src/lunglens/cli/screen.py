@@ -1,0 +1,245 @@
+"""lunglens screen"""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from lunglens.cli.extras import require_extra
+from lunglens.errors import UsageError
+from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
+from lunglens.study import Kind, LeftOut, Rejected, Study
+
+if TYPE_CHECKING:
+    from lunglens.reports.folder import ResultsFolder
+    from lunglens.result import Result
+
+DEFAULT_OUT = Path("lunglens-results")
+NOT_ALL_SCREENED = 1
+MOST_COUNTED = 10_000  # studies found in advance, so that the progress bar knows its end
+MAPS, ARCHIVES = "Heatmaps", "Large archives"
+
+Found = Study | Rejected | LeftOut
+
+
+def screen(
+    paths: Annotated[
+        list[Path],
+        Argument(
+            metavar="PATH...",
+            help="DICOM, NIfTI or picture files, folders or zips.",
+            readable=False,
+        ),
+    ],
+    model: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|DIR",
+            help="A starter or a model folder.",
+            show_default="the starter for each study",
+        ),
+    ] = None,
+    kind: Annotated[
+        Kind | None, Option("--as", help="What the input is, where its files do not say.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Where tables, heatmaps and the report go. Earlier results move to DIR/earlier.",
+            show_default=f"{DEFAULT_OUT}; with --json, no files",
+        ),
+    ] = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print one line of JSON for each study, and no table.")
+    ] = False,
+    dicom: Annotated[
+        bool, Option("--dicom", help="For DICOM input, also write the heatmap and answer as DICOM.")
+    ] = False,
+    no_heatmap: Annotated[
+        bool, Option("--no-heatmap", help="Answers only, no images: quicker.", rich_help_panel=MAPS)
+    ] = False,
+    all_classes: Annotated[
+        bool,
+        Option(
+            "--all-classes", help="Map every class, not only the most likely.", rich_help_panel=MAPS
+        ),
+    ] = False,
+    map_method: Annotated[
+        Literal["attribution", "generic", "rollout", "gradcam"] | None,
+        Option(
+            help="How relevance is computed.",
+            show_default="the model's first",
+            rich_help_panel=MAPS,
+        ),
+    ] = None,
+    colour_map: Annotated[
+        ColourMap,
+        Option("--colour-map", "--colormap", help="jet is the paper's.", rich_help_panel=MAPS),
+    ] = DEFAULT_COLOUR_MAP,
+    workers: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="Processes that decode.",
+            show_default="one per core",
+            rich_help_panel=ARCHIVES,
+        ),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS", help="Spread the work over a Dask cluster.", rich_help_panel=ARCHIVES
+        ),
+    ] = None,
+) -> None:
+    """Screen X-rays and CT scans, and write their answers, heatmaps and a report.
+
+    An interrupted run resumes when given again. The exit status is 0 if every study was screened, 1 if any was refused or failed, and 2 for wrong usage.
+    """  # noqa: E501 (help keeps line breaks)
+    if no_heatmap and (all_classes or map_method):
+        raise UsageError("--no-heatmap cannot go with --all-classes or --map-method.")
+    if out is None and (dicom or not as_json):
+        out = DEFAULT_OUT
+    heatmaps = "none" if no_heatmap or out is None else "all" if all_classes else "likely"
+    options = {"heatmaps": heatmaps, "map_method": map_method}
+    left_out = _LeftOutTally()
+    try:
+        with _screener(scheduler, model, workers=workers, **options) as screener:
+            found, total = _find(paths, kind, left_out)
+            if out is None:
+                studies = (study for study in found if not isinstance(study, LeftOut))
+                all_screened = _follow(screener.screen(studies), total, as_json, out)
+            else:
+                from lunglens.reports.folder import ResultsFolder
+
+                settings = json.dumps([sorted(map(os.path.abspath, paths)), kind, options])
+                folder = ResultsFolder(
+                    out, settings, screener.folder_for, colour_map=colour_map, dicom=dicom
+                )
+                with closing(folder):
+                    _announce(folder)
+                    all_screened = _follow(
+                        folder.record(found, screener.screen), total, as_json, out
+                    )
+                    _conclude(folder, as_json)
+    except BrokenPipeError:
+        raise  # Typer ends quietly, as a pipeline expects
+    except OSError as error:
+        raise UsageError(f"{error}. Mend that, and run the same command again.") from error
+    left_out.mention()
+    raise typer.Exit(0 if all_screened else NOT_ALL_SCREENED)
+
+
+class _LeftOutTally:
+    """Counts the files that are no study, and keeps the first few."""
+
+    NAMED = 5
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._first: list[LeftOut] = []
+
+    def passing(self, found: Iterable[Found]) -> Iterator[Found]:
+        for entry in found:
+            if isinstance(entry, LeftOut):
+                self._count += 1
+                self._first = [*self._first, entry][: self.NAMED]
+            yield entry
+
+    def mention(self) -> None:
+        if self._count:
+            _say(f"Left out as no study: {self._count:,}")
+        for entry in self._first:
+            _say(f"  {entry.source}: {entry.reason}")
+        if self._count > self.NAMED:
+            _say("  `lunglens inspect` lists the rest.")
+
+
+def _say(message: str) -> None:
+    from lunglens.reports.console import printable
+
+    print(printable(message), file=sys.stderr)
+
+
+def _screener(scheduler: str | None, model: str | None, **options: Any) -> Any:
+    if scheduler is None:
+        from lunglens.screening import Screener
+
+        return Screener(model, **options)
+    require_extra("cluster")
+    from lunglens.screening.cluster import ClusterScreener
+
+    cluster = ClusterScreener(scheduler, model, **options)
+    if not cluster.thread_count:
+        _say("The cluster has no worker yet; waiting for one.")
+    return cluster
+
+
+def _find(
+    paths: list[Path], kind: Kind | None, left_out: _LeftOutTally
+) -> tuple[Iterator[Found], int | None]:
+    """Return all that is found, and the number of studies if known. There is at least one."""
+    from lunglens.read import find_studies
+
+    if not any(map(os.path.lexists, paths)):
+        raise UsageError(f"{paths[0]}: no such file or folder.")
+    found = left_out.passing(find_studies(paths, kind=kind))
+    ahead: list[Found] = []
+    studies, enough = 0, MOST_COUNTED if sys.stderr.isatty() else 1
+    for entry in found:
+        ahead.append(entry)
+        studies += not isinstance(entry, LeftOut)
+        if studies == enough:
+            return chain(ahead, found), None
+    if not studies:
+        left_out.mention()
+        raise UsageError(f"found no X-ray or CT study in {', '.join(map(str, paths))}.")
+    return iter(ahead), studies
+
+
+def _announce(folder: "ResultsFolder") -> None:
+    if folder.earlier:
+        _say(f"Moved the earlier results to {folder.earlier}")
+    if folder.resumed_count:
+        _say(f"Resuming an interrupted run: {folder.resumed_count:,} studies are done.")
+
+
+def _follow(
+    results: Iterable["Result"], total: int | None, as_json: bool, out: Path | None
+) -> bool:
+    """Run the screening to its end, and return whether every study was screened."""
+    from lunglens.progress import with_progress
+
+    all_screened = True
+    stdout = sys.stdout  # the progress bar diverts it to standard error
+    # Lines on a terminal are progress enough, and a bar would garble them.
+    for result in (
+        results if as_json and stdout.isatty() else with_progress(results, "Screening", total)
+    ):
+        all_screened &= result.status in ("decided", "uncertain")
+        if as_json:
+            fields = result.model_dump(mode="json")
+            if out and result.heatmap:
+                fields["heatmap"] = str(out / result.heatmap)
+            print(json.dumps(fields), file=stdout, flush=True)
+    return all_screened
+
+
+def _conclude(folder: "ResultsFolder", as_json: bool) -> None:
+    from lunglens.reports.folder import CSV, REPORT
+
+    if not as_json:
+        from lunglens.reports.console import print_table
+
+        print_table(folder.journal)
+    folder.finish()
+    places = f"Report: {folder.path / REPORT}\nTable:  {folder.path / CSV}"
+    print(places, file=sys.stderr if as_json else sys.stdout)
