@@ -8,19 +8,21 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path, PurePath
-from typing import IO, Any, Literal, TypeAlias, cast
-from zipfile import ZipFile
+from pathlib import Path, PurePath, PureWindowsPath
+from typing import IO, Literal, TypeAlias, cast
+from zipfile import ZipFile, ZipInfo
 
 from lunglens.errors import LungLensError, ReadError
-from lunglens.study import DicomOrigin, Rejected
+from lunglens.study import DicomOrigin, LeftOut, Rejected, Study
 
+Found: TypeAlias = Study | Rejected | LeftOut
 Format: TypeAlias = Literal["dicom", "picture", "nifti", "zip", "text", "empty", "unknown"]
 
 ID_LENGTH = 12
 SNIFFED_BYTES = 1024
+CHUNK_BYTES = 1 << 16
 GZIP_START = b"\x1f\x8b"
 PICTURE_STARTS = (
     *(b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"),
@@ -39,6 +41,7 @@ class File:
     path: str  # absolute: of the file, or of the outermost zip
     size: int
     members: tuple[str, ...] = ()  # the entry in each zip, from the outside in
+    content: bytes | None = field(default=None, repr=False)  # of a file that is only in memory
 
     @property
     def name(self) -> str:
@@ -49,6 +52,8 @@ class File:
         return str(PurePath(self.source).parent)
 
     def open(self) -> IO[bytes]:
+        if self.content is not None:
+            return io.BytesIO(self.content)
         if not self.members:
             return Path(self.path).open("rb")
         return self._archive(self.members[:-1]).open(self.members[-1])
@@ -56,12 +61,32 @@ class File:
     def as_zip(self) -> ZipFile:
         return self._archive(self.members)
 
-    def digest(self) -> str:
+    def entry(self, entry: ZipInfo) -> "File":
+        """Return a file in this zip."""
+        parts = PureWindowsPath(entry.filename).parts  # which takes both kinds of slash
+        source = str(PurePath(self.source, *parts))
+        return File(source, self.path, entry.file_size, (*self.members, entry.filename))
+
+    def entry_leading_to(self, parts: tuple[str, ...]) -> tuple["File", tuple[str, ...]]:
+        """Return the file in this zip with which a path starts, and the rest of that path."""
+        for entry in self.as_zip().infolist():
+            start = PureWindowsPath(entry.filename).parts
+            if not entry.is_dir() and parts[: len(start)] == start:
+                return self.entry(entry), parts[len(start) :]
+        raise ReadError("The zip no longer holds this file.")
+
+    def digest(self, start: int = 0) -> str:
+        digest = hashlib.sha256()
         with self.open() as stream:
-            return hashlib.file_digest(cast(Any, stream), "sha256").hexdigest()
+            stream.seek(start)
+            while chunk := stream.read(CHUNK_BYTES):
+                digest.update(chunk)
+        return digest.hexdigest()
 
     def version(self) -> tuple[int, ...]:
         """Return what a cache of this file's content must be keyed on."""
+        if self.content is not None:
+            return ()
         status = Path(self.path).stat()
         return status.st_mtime_ns, status.st_size, status.st_ino, os.getpid()
 
@@ -140,10 +165,25 @@ def short_id(*parts: object) -> str:
 
 def failed(source: str, reason: object, origin: DicomOrigin | None = None) -> Rejected:
     """Return the error row for a source."""
-    key = (origin.series_uid, origin.instance_uids) if origin else source
+    key = origin if origin and origin.series_uid else source
     return Rejected(
         id=short_id(key), source=source, status="error", reason=str(reason), origin=origin
     )
+
+
+def unreadable_notes(count: int) -> tuple[str, ...]:
+    """Return what a scan's result must say of the unreadable files among its slices."""
+    files = "1 file" if count == 1 else f"{count} files"
+    return (f"{files} among the slices could not be read; slices may be missing.",) * bool(count)
+
+
+def or_failed(source: str, found: Iterator[Found]) -> Iterator[Found]:
+    """Pass on what a lazy reader finds; if it fails, end with an error row for the source."""
+    try:
+        with reading():
+            yield from found
+    except ReadError as error:
+        yield failed(source, error)
 
 
 @contextmanager

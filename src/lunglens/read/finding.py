@@ -1,11 +1,13 @@
 """From paths to studies. Only headers, and thumbnails of pictures, are read here."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import IO
 
 from lunglens.errors import ReadError
-from lunglens.read.files import short_id
+from lunglens.read.files import File, Found, or_failed, reading, short_id
 from lunglens.read.walking import Folder, Walk
 from lunglens.study import Kind, LeftOut, Rejected, Study
 
@@ -14,14 +16,12 @@ def find_studies(
     paths: Iterable[str | Path], *, kind: Kind | None = None
 ) -> Iterator[Study | Rejected | LeftOut]:
     """Yield every study under the paths, and account for every file that is part of none."""
-    ids: set[str] = set()
+    times_seen: Counter[str] = Counter()
     for found in _find([paths] if isinstance(paths, str | Path) else paths, kind):
         if not isinstance(found, LeftOut):
-            copies = 0
-            while (unique := short_id(found.id, copies) if copies else found.id) in ids:
-                copies += 1
-            ids.add(unique)
-            found = replace(found, id=unique)
+            copies = times_seen[found.id]
+            times_seen[found.id] += 1
+            found = replace(found, id=short_id(found.id, copies)) if copies else found
         yield found
 
 
@@ -38,12 +38,44 @@ def open_study(path: str | Path, *, kind: Kind | None = None) -> Study:
     raise ReadError(next(causes, f"{path}: It holds no image."))
 
 
-def _find(paths: Iterable[str | Path], kind: Kind | None) -> Iterator[Study | Rejected | LeftOut]:
+def open_files(sources: Iterable[str]) -> Iterator[IO[bytes]]:
+    """Open entries of `Study.files` in turn, also those inside zips. Raises ReadError."""
+    for source in sources:
+        with reading(PurePath(source).name):
+            stream = _located(Path(source)).open()
+        with stream:
+            yield stream
+
+
+def _located(path: Path) -> File:
+    outer = next((place for place in (path, *path.parents) if place.is_file()), path)
+    file = File(str(outer), str(outer.absolute()), outer.stat().st_size)
+    rest = path.relative_to(outer).parts
+    while rest:
+        file, rest = file.entry_leading_to(rest)
+    return file
+
+
+def _find(paths: Iterable[str | Path], kind: Kind | None) -> Iterator[Found]:
+    dicom = None
     for folder in Walk().paths(paths):
         if not isinstance(folder, Folder):
             yield folder
             continue
-        if pictures := [file for file, form in folder.files if form == "picture"]:
+        if pictures := folder.holding("picture"):
             from lunglens.read.picture_folders import picture_studies
 
             yield from picture_studies(pictures, folder, kind)
+        if files := folder.holding("dicom"):
+            from lunglens.read.dicom import DicomCollector
+
+            dicom = dicom or DicomCollector(kind)
+            dicom.broken_in_folder[folder.source] += folder.unreadable
+            for file in files:
+                yield from dicom.add(file)
+        for file in folder.holding("nifti"):
+            from lunglens.read.nifti import nifti_studies
+
+            yield from or_failed(file.source, nifti_studies(file, kind))
+    if dicom:
+        yield from dicom.finish()

@@ -11,7 +11,7 @@ from lunglens.errors import ReadError
 from lunglens.read import tones
 from lunglens.read.files import File, reading, short_id
 from lunglens.read.limits import MOST_PIXELS, check_size
-from lunglens.study import Kind, Pixels, Study, Units
+from lunglens.study import Kind, Pixels, Study
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "JPEG2000")
 TIFF_PHOTOMETRIC, WHITE_IS_ZERO = 262, 0
@@ -59,16 +59,13 @@ class PictureDecoder:
     """Decodes an X-ray, or CT slices in the units that their study states."""
 
     files: tuple[File, ...]
-    ct_scale: tuple[Units, float] | None
+    ct_scale: tones.CtScale | None
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
         for index in indices:
             with reading(self.files[index].name), opened(self.files[index]) as image:
                 pixels = values(image)
-            if self.ct_scale:
-                yield tones.ct_pixels(pixels, *self.ct_scale)
-            else:
-                yield tones.stretched(pixels)
+            yield tones.in_units(pixels, self.ct_scale)
 
 
 def picture_study(
@@ -76,18 +73,18 @@ def picture_study(
 ) -> Study:
     """Return one picture, or the slices of a scan in order, as a study."""
     middle = files[len(files) // 2]
-    scale: tuple[Units, float] | None = None
+    scale: tones.CtScale | None = None
     with opened(middle) as image:
         check_size(image.height, image.width, len(files))
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise ReadError("The picture has several pages or frames; save each as its own file.")
         if kind != "xray":
-            scale = tones.ct_scale(values(image)) if is_deep(image) else ("display", 255)
+            scale = tones.ct_scale(values(image)) if is_deep(image) else tones.EIGHT_BIT
     return Study(
         id=short_id(kind, middle.digest(), [(file.name, file.size) for file in files]),
         source=source,
         kind=kind,
-        units=scale[0] if scale else "display",
+        units=scale.units if scale else "display",
         files=tuple(file.source for file in files),
         decoder=PictureDecoder(tuple(files), scale),
         notes=notes,

@@ -1,5 +1,7 @@
 """From stored values to the units of a study, whatever the container."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lunglens.errors import ReadError
@@ -9,12 +11,21 @@ SAMPLE_SIDE = 256  # statistics need no more pixels than this square holds
 CLIPPED_SHARE = 0.001  # at each end, so that a few dead or hot pixels do not set the range
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
+LOWEST_HU = -1024  # scanners fill the corners with this or with anything lower
 AIR_HU = (-1100, -700)
 TISSUE_HU = (-200, 200)
 LEAST_SHARE = 0.02  # of a slice's pixels, for air and for soft tissue each
 WHITE_LEVELS = (1, 255, 1023, 4095, 65535)
 NEARLY_WHITE = 0.97  # lossy compression blurs the level at which a window saturates
 LEAST_WHITE_SHARE = 0.002  # a lung window leaves at least the bones white
+
+
+class CtScale(NamedTuple):
+    units: Units
+    white: float = 255  # the top of the window, if the units are not HU
+
+
+HU, EIGHT_BIT = CtScale("hu"), CtScale("display")
 
 
 def sample(pixels: Pixels) -> Pixels:
@@ -68,21 +79,25 @@ def not_hu(pixels: Pixels) -> ReadError:
     )
 
 
-def ct_scale(pixels: Pixels) -> tuple[Units, float]:
+def ct_scale(pixels: Pixels) -> CtScale:
     """Return the units of a CT slice that states none, and its white level if it is windowed."""
     if looks_like_hu(pixels):
-        return "hu", 1
+        return HU
     top = pixels.max()
     for white in WHITE_LEVELS:
         if pixels.min() >= 0 and top <= white:
             if share_within(pixels, NEARLY_WHITE * white, white) >= LEAST_WHITE_SHARE and not (
                 white > 255 and looks_like_hu(pixels - 1024)
             ):
-                return "display", white
+                return CtScale("display", white)
             break
     raise not_hu(pixels)
 
 
-def ct_pixels(pixels: Pixels, units: Units, white: float) -> Pixels:
-    """Apply what `ct_scale` found, in place. CT is never stretched: its greys have a meaning."""
-    return pixels if units == "hu" else rescaled(pixels, 0, white)
+def in_units(pixels: Pixels, scale: CtScale | None) -> Pixels:
+    """Finish an X-ray, which has no scale, or a CT slice, whose greys have a meaning; in place."""
+    if scale is None:
+        return stretched(pixels)
+    if scale.units == "hu":
+        return np.maximum(pixels, LOWEST_HU, out=pixels)
+    return rescaled(pixels, 0, scale.white)

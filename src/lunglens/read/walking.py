@@ -38,6 +38,9 @@ class Folder:
     files: list[tuple[File, Format]] = field(default_factory=list)
     unreadable: int = 0
 
+    def holding(self, wanted: Format) -> list[File]:
+        return [file for file, form in self.files if form == wanted]
+
 
 Walked: TypeAlias = Folder | Rejected | LeftOut
 
@@ -139,13 +142,13 @@ class Walk:
         self._check_zip(archive, entries)
         folders: dict[str, Folder] = {}
         for entry in sorted(entries, key=lambda entry: natural_order(entry.filename)):
-            name = PureWindowsPath(entry.filename)  # which takes both kinds of slash
+            name = PureWindowsPath(entry.filename)
             if name.anchor or ".." in name.parts:
                 reason = f"The entry {entry.filename!r} points outside the zip and was not read."
                 yield failed(archive.source, reason)
                 continue
-            source = str(PurePath(archive.source, *name.parts))
-            file = File(source, archive.path, entry.file_size, (*archive.members, entry.filename))
+            file = archive.entry(entry)
+            source = file.source
             folder = folders.setdefault(file.folder, Folder(file.folder))
             if any(map(is_system_file, name.parts)):
                 yield LeftOut(source=source, reason="A hidden or system file.")

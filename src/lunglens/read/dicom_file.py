@@ -1,0 +1,133 @@
+"""Parsing one DICOM file with pydicom, within the limits."""
+
+import math
+import os
+import struct
+import sys
+import warnings
+import zlib
+from typing import IO, Any, BinaryIO, cast
+
+from lunglens.errors import ReadError
+from lunglens.read import limits
+from lunglens.read.files import CHUNK_BYTES, File
+
+# GDCM takes any `dl` on the path for a Python 2 module and then breaks pydicom's import.
+if "dl" not in sys.modules:
+    sys.modules["dl"] = None  # type: ignore[assignment]
+    try:
+        import pydicom
+    finally:
+        del sys.modules["dl"]
+
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.multival import MultiValue
+
+# Real files break the standard all the time, and these warnings quote their header values.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
+
+META_GROUP, PIXEL_GROUP = 0x0002, 0x7FE0
+UNDEFINED_LENGTH = 0xFFFFFFFF
+END_OF_FRAGMENTS = 0xE0DD
+IMPLIED_SYNTAX = {  # by whether the VR is implicit, and whether little endian
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+
+
+def read_dicom(file: File, *, pixels: bool = False) -> Dataset:
+    """Return a file's data set, with or without its pixel data."""
+    with file.open() as stream:
+        return parse(stream, pixels=pixels)
+
+
+def parse(stream: IO[bytes], *, pixels: bool = False) -> Dataset:
+    """Read a data set; without `pixels`, the stream is left at the pixel data."""
+    _check_inflated_size(stream)
+    dataset = pydicom.dcmread(cast(BinaryIO, stream), force=True, stop_before_pixels=not pixels)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        encoding = cast(tuple[bool, bool], dataset.original_encoding)
+        dataset.file_meta.TransferSyntaxUID = IMPLIED_SYNTAX[encoding]
+    return dataset
+
+
+def _check_inflated_size(stream: IO[bytes]) -> None:
+    """Refuse a small deflated file that would fill the memory; pydicom inflates it in one go."""
+    if uid.DeflatedExplicitVRLittleEndian.encode() in stream.read(2048):
+        stream.seek(0)
+        read_preamble(cast(BinaryIO, stream), force=True)
+        meta = read_dataset(
+            cast(BinaryIO, stream), False, True, stop_when=lambda tag, *_: tag.group != META_GROUP
+        )
+        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+            while chunk := stream.read(CHUNK_BYTES):
+                size += len(inflater.decompress(chunk))
+                if size > limits.MOST_DEFLATED_BYTES:
+                    most = limits.MOST_DEFLATED_BYTES >> 20
+                    raise ReadError(f"The file inflates past the limit of {most} MiB.")
+    stream.seek(0)
+
+
+def check_pixel_data(stream: IO[bytes], size: int, dataset: Dataset) -> None:
+    """Raise a ReadError unless the pixel data, at which the stream stands, is all there."""
+    if dataset.file_meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian:
+        return  # a cut one does not inflate
+    cut = ReadError("The file is cut short: its pixel data is incomplete.")
+    implicit, little = dataset.original_encoding
+    layout = struct.Struct(("<" if little else ">") + ("H2xI" if implicit else "H6xI"))
+    start = stream.read(layout.size)
+    if len(start) < layout.size:
+        raise ReadError("The file has no pixel data; it may be cut short.")
+    group, length = layout.unpack(start)
+    if group != PIXEL_GROUP:
+        return  # the file misstates its encoding; the decoder will judge it
+    if length != UNDEFINED_LENGTH:
+        if stream.tell() + length > size:
+            raise cut
+        return
+    while len(item := stream.read(8)) == 8:
+        element, length = struct.unpack("<2xHI", item)
+        if element == END_OF_FRAGMENTS:
+            return
+        if stream.tell() + length == size:
+            return  # some writers leave the delimiter out
+        stream.seek(length, os.SEEK_CUR)
+    raise cut
+
+
+def listed(dataset: Dataset, keyword: str) -> list[Any]:
+    """Return an element's values; none if it is absent, empty or malformed."""
+    try:
+        value = dataset.get(keyword)
+    except (ValueError, TypeError, OverflowError, pydicom.errors.BytesLengthException):
+        return []
+    if value is None or value == "":
+        return []
+    return list(value) if isinstance(value, MultiValue | list) else [value]
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    # Interned, as thousands of slices repeat the same few texts.
+    return sys.intern("\\".join(map(str, listed(dataset, keyword))).strip())
+
+
+def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
+    """Return an element's numbers; none if any of them is not a finite number."""
+    try:
+        values = tuple(float(str(value).replace(",", ".")) for value in listed(dataset, keyword))
+    except ValueError:
+        return ()
+    return values if all(map(math.isfinite, values)) else ()
+
+
+def of_frame(dataset: Dataset, frame: int, sequence: str) -> Dataset:
+    """Return where a frame keeps a group of values: its own, the shared or the top level."""
+    own = (dataset.get("PerFrameFunctionalGroupsSequence") or ())[frame : frame + 1]
+    for groups in (*own, *(dataset.get("SharedFunctionalGroupsSequence") or ())):
+        if items := groups.get(sequence):
+            return items[0]
+    return dataset

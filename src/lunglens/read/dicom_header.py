@@ -1,0 +1,194 @@
+"""The few header values that grouping needs, kept small: a folder may hold 100,000 files."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from lunglens.errors import ReadError
+from lunglens.read.dicom_file import check_pixel_data, numbers, of_frame, parse, text
+from lunglens.read.files import File
+from lunglens.read.limits import check_size
+from lunglens.study import DicomOrigin
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+YEARS_PER_UNIT = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1, "": 1}
+OLDEST_YEARS = 120  # beyond this, and at exactly 0, an age is an anonymiser's filler
+META_START = 144  # preamble, prefix and the meta group's length
+
+
+class Labels(NamedTuple):
+    """What a header says that the image is."""
+
+    sop_class: str
+    modality: str
+    image_type: str
+    body_part: str
+    view: str
+    row_direction: str
+    series_description: str
+    protocol: str
+    study_description: str
+    intent: str
+    manufacturer: str
+    photometric: str
+
+
+@dataclass(slots=True)
+class Header:
+    file: File
+    labels: Labels
+    patient: int  # a hash, which only keeps patients apart where their UIDs were made alike
+    study_uid: str
+    series_uid: str
+    instance_uid: str
+    syntax: str
+    age_years: float | None
+    shape: tuple[int, int]
+    bits: int
+    has_rescale: bool
+    dataset_start: int  # the meta group before it changes each time that the file is sent
+    pixel_start: int
+    fault: str | None  # why the pixels cannot be decoded, if the header shows it
+    _pixel_digest: str = ""
+
+    def origin(self, instance_uids: tuple[str, ...] | None = None) -> DicomOrigin:
+        return DicomOrigin(
+            study_uid=self.study_uid or None,
+            series_uid=self.series_uid or None,
+            instance_uids=instance_uids or (self.instance_uid,),
+            modality=self.labels.modality or None,
+            body_part=self.labels.body_part or None,
+            view=self.labels.view or None,
+            description=self.labels.series_description or None,
+            age_years=self.age_years,
+        )
+
+    def digest(self) -> str:
+        return self.file.digest(self.dataset_start)
+
+    def pixel_digest(self) -> str:
+        self._pixel_digest = self._pixel_digest or self.file.digest(self.pixel_start)
+        return self._pixel_digest
+
+
+class Frame(NamedTuple):
+    """One image of a file, and where it lies in the patient's LPS coordinates."""
+
+    header: Header
+    number: int
+    position: tuple[float, ...]
+    orientation: tuple[float, ...]
+    spacing: tuple[float, ...]  # between rows, between columns
+    acquisition: str
+    reconstruction: str
+
+
+def read_frames(file: File) -> list[Frame]:
+    """Return a file's frames. One with no image has a single frame, whose header has a fault."""
+    with file.open() as stream:
+        dataset = parse(stream)
+        pixel_start = stream.tell()
+        shape = (_whole(dataset, "Rows"), _whole(dataset, "Columns"))
+        count = _whole(dataset, "NumberOfFrames") or 1
+        fault = None
+        try:
+            if all(shape):
+                check_size(*shape, count)
+            check_pixel_data(stream, file.size, dataset)
+            check_size(*shape)
+        except ReadError as error:
+            fault, count = str(error), 1
+    meta_length = _whole(dataset.file_meta, "FileMetaInformationGroupLength")
+    dataset_start = META_START + meta_length if dataset.preamble else 0  # type: ignore[attr-defined]
+    rescale = of_frame(dataset, 0, "PixelValueTransformationSequence")
+    header = Header(
+        file=file,
+        labels=_labels(dataset),
+        patient=hash(getattr(dataset.get_item("PatientID"), "value", None) or b""),
+        study_uid=text(dataset, "StudyInstanceUID"),
+        series_uid=text(dataset, "SeriesInstanceUID"),
+        instance_uid=text(dataset, "SOPInstanceUID"),
+        syntax=text(dataset.file_meta, "TransferSyntaxUID"),
+        age_years=_age_years(dataset),
+        shape=shape,
+        bits=_whole(dataset, "BitsAllocated"),
+        has_rescale="ModalityLUTSequence" in rescale
+        or any(numbers(rescale, "RescaleIntercept"))
+        or numbers(rescale, "RescaleSlope") not in ((), (1,)),
+        dataset_start=dataset_start,
+        pixel_start=pixel_start if pixel_start < file.size else dataset_start,
+        fault=fault,
+    )
+    return [_frame(header, dataset, number) for number in range(count)]
+
+
+def _whole(dataset: "Dataset", keyword: str) -> int:
+    return int(next(iter(numbers(dataset, keyword)), 0))
+
+
+def _coded(dataset: "Dataset", sequence: str) -> str:
+    return next((text(item, "CodeMeaning") for item in dataset.get(sequence) or ()), "")
+
+
+def _labels(dataset: "Dataset") -> Labels:
+    anatomy = of_frame(dataset, 0, "FrameAnatomySequence")
+    return Labels(
+        sop_class=text(dataset, "SOPClassUID")
+        or text(dataset.file_meta, "MediaStorageSOPClassUID"),
+        modality=text(dataset, "Modality").upper(),
+        image_type=text(dataset, "ImageType"),
+        body_part=text(dataset, "BodyPartExamined") or _coded(anatomy, "AnatomicRegionSequence"),
+        view=text(dataset, "ViewPosition") or _coded(dataset, "ViewCodeSequence"),
+        row_direction=text(dataset, "PatientOrientation")[:1],
+        series_description=text(dataset, "SeriesDescription"),
+        protocol=text(dataset, "ProtocolName"),
+        study_description=text(dataset, "StudyDescription"),
+        intent=text(dataset, "PresentationIntentType"),
+        manufacturer=text(dataset, "Manufacturer"),
+        photometric=text(dataset, "PhotometricInterpretation"),
+    )
+
+
+def _frame(header: Header, dataset: "Dataset", number: int) -> Frame:
+    enhanced = "PerFrameFunctionalGroupsSequence" in dataset
+
+    def group(sequence: str) -> "Dataset":
+        return of_frame(dataset, number, sequence) if enhanced else dataset
+
+    content, measures = group("FrameContentSequence"), group("PixelMeasuresSequence")
+    spacing = numbers(measures, "PixelSpacing") or numbers(dataset, "ImagerPixelSpacing")
+    acquisition = (
+        [
+            text(content, key)
+            for key in ("FrameAcquisitionNumber", "StackID", "TemporalPositionIndex")
+        ]
+        if enhanced
+        else [text(dataset, "AcquisitionNumber")]
+    )
+    return Frame(
+        header,
+        number,
+        position=numbers(group("PlanePositionSequence"), "ImagePositionPatient"),
+        orientation=numbers(group("PlaneOrientationSequence"), "ImageOrientationPatient"),
+        spacing=spacing if len(spacing) == 2 and min(spacing) > 0 else (),
+        acquisition="/".join(filter(None, acquisition)),
+        reconstruction=text(group("CTReconstructionSequence"), "ConvolutionKernel"),
+    )
+
+
+def _age_years(dataset: "Dataset") -> float | None:
+    years = 0.0
+    if stated := re.fullmatch(r"(\d+) ?([DWMY]?)", text(dataset, "PatientAge").upper()):
+        years = int(stated[1]) * YEARS_PER_UNIT[stated[2]]
+    elif born := text(dataset, "PatientBirthDate"):
+        try:
+            lived = datetime.fromisoformat(text(dataset, "StudyDate")) - datetime.fromisoformat(
+                born
+            )
+        except ValueError:
+            return None
+        years = lived.days * YEARS_PER_UNIT["D"]
+    return years if 0 < years < OLDEST_YEARS else None

@@ -1,0 +1,183 @@
+"""From a DICOM frame's stored values to HU, or to what a viewer shows."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from lunglens.errors import ReadError
+from lunglens.read import tones
+from lunglens.read.dicom_file import numbers, of_frame, read_dicom, text
+from lunglens.read.files import File
+from lunglens.study import Pixels, Units
+
+# isort: split
+# dicom_file must import pydicom first.
+from pydicom import Dataset, uid
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels import apply_color_lut, get_decoder
+
+LEAST_WINDOW_SHARE = 0.25  # a window that holds less of the image was meant for other pixels
+
+# Each transfer syntax that is read, with the fastest of the installed decoders for it.
+PLUGINS: dict[str, str] = {
+    uid.ExplicitVRLittleEndian: "",
+    uid.ImplicitVRLittleEndian: "",
+    uid.DeflatedExplicitVRLittleEndian: "",
+    uid.ExplicitVRBigEndian: "",
+    uid.RLELossless: "",
+    uid.JPEGLosslessSV1: "gdcm",
+    uid.JPEGLossless: "gdcm",
+    uid.JPEGLSLossless: "pyjpegls",
+    uid.JPEG2000Lossless: "pylibjpeg",
+    uid.HTJ2KLossless: "pylibjpeg",
+    uid.HTJ2KLosslessRPCL: "pylibjpeg",
+    uid.JPEGLSNearLossless: "pyjpegls",
+    uid.JPEG2000: "pylibjpeg",
+    uid.HTJ2K: "pylibjpeg",
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.JPEGExtended12Bit: "pillow",
+}
+TRANSFER_SYNTAXES = tuple(PLUGINS)  # lossless ones first
+
+
+def xray_pixels(file: File) -> Pixels:
+    dataset = read_dicom(file, pixels=True)
+    stored = _stored(dataset, 0)
+    padding = _padding(dataset, stored)
+    pixels = _modality_values(dataset, 0, stored)
+    body = tones.sample(pixels) if padding is None else pixels[~padding]
+    pixels = _through_voi(dataset, pixels, body)
+    if _is_inverted(dataset):
+        np.negative(pixels, out=pixels)
+    if padding is not None:
+        pixels[padding] = pixels[~padding].min()
+    return tones.stretched(pixels)
+
+
+def ct_pixels(file: File, frame: int, units: Units, *, one_of_many: bool) -> Pixels:
+    """Return a frame in HU, whatever window it states, or as it is if already cut to 8 bits."""
+    dataset = _kept(file, file.version()) if one_of_many else read_dicom(file, pixels=True)
+    stored = _stored(dataset, frame)
+    if units == "display":
+        return tones.rescaled(stored, *((255, 0) if _is_inverted(dataset) else (0, 255)))
+    padding = _padding(dataset, stored)
+    pixels = _modality_values(dataset, frame, stored)
+    if padding is not None:
+        pixels[padding] = tones.LOWEST_HU
+    if tones.share_within(pixels, -np.inf, tones.AIR_HU[1]) == 0:
+        raise tones.not_hu(pixels)
+    return tones.in_units(pixels, tones.HU)
+
+
+@lru_cache(maxsize=1)
+def _kept(file: File, version: tuple[int, ...]) -> Dataset:
+    """Keep a multi-frame file parsed and indexed, so that each frame costs only itself."""
+    dataset = read_dicom(file, pixels=True)
+    if dataset.file_meta.TransferSyntaxUID.is_encapsulated and "ExtendedOffsetTable" not in dataset:
+        frames = generate_frames(dataset.PixelData, number_of_frames=int(dataset.NumberOfFrames))
+        dataset.PixelData = encapsulate(list(frames), has_bot=True)
+    return dataset
+
+
+def _stored(dataset: Dataset, frame: int) -> Pixels:
+    """Decode one frame to grey stored values."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax not in PLUGINS:
+        raise ReadError(f"The transfer syntax {syntax.name} is not read; export it uncompressed.")
+    plugin, bits = PLUGINS[syntax], dataset.get("BitsStored") or dataset.BitsAllocated
+    if plugin == "pillow" and bits > 8:
+        if "pylibjpeg" not in get_decoder(syntax).available_plugins:
+            raise ReadError(
+                "12-bit JPEG needs a decoder that is under the GPL and so not included: "
+                "pip install pylibjpeg-libjpeg"
+            )
+        plugin = "pylibjpeg"
+    high_bit = dataset.get("HighBit") or 0
+    unused_low = 0 if syntax.is_compressed else max(0, high_bit + 1 - bits)
+    array, _ = get_decoder(syntax).as_array(
+        dataset, index=frame, decoding_plugin=plugin, bits_stored=bits + unused_low
+    )
+    if unused_low:
+        array >>= unused_low
+    if text(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
+        array = apply_color_lut(array, dataset)
+    if array.ndim == 3:
+        return np.rint(array[..., :3].astype(np.float32) @ tones.LUMA)
+    pixels = array.astype(np.float32)
+    return tones.finite(pixels) if array.dtype.kind == "f" else pixels
+
+
+def _as_stored(dataset: Dataset, value: float) -> float:
+    """Undo the common slip of writing a negative 16-bit value as unsigned."""
+    return value - 65536 if dataset.get("PixelRepresentation") and value >= 32768 else value
+
+
+def _padding(dataset: Dataset, stored: Pixels) -> "np.typing.NDArray[np.bool_] | None":
+    value = numbers(dataset, "PixelPaddingValue")
+    ends = [_as_stored(dataset, end) for end in value + numbers(dataset, "PixelPaddingRangeLimit")]
+    if not value:
+        return None
+    padding = (stored >= min(ends)) & (stored <= max(ends))
+    return padding if padding.any() and not padding.all() else None
+
+
+def _is_inverted(dataset: Dataset) -> bool:
+    # A conforming file that sets both means one inversion, not two.
+    return (
+        text(dataset, "PhotometricInterpretation") == "MONOCHROME1"
+        or text(dataset, "PresentationLUTShape") == "INVERSE"
+    )
+
+
+def _modality_values(dataset: Dataset, frame: int, pixels: Pixels) -> Pixels:
+    """Apply the modality LUT, or the rescale in place."""
+    source = of_frame(dataset, frame, "PixelValueTransformationSequence")
+    if tables := source.get("ModalityLUTSequence"):
+        values = _looked_up(dataset, tables[0], pixels)
+        if text(tables[0], "ModalityLUTType") == "HU":  # which only wrap round in unsigned entries
+            values[values >= 32768] -= 65536
+        return values
+    pixels *= np.float32(next(iter(numbers(source, "RescaleSlope")), 1) or 1)
+    pixels += np.float32(next(iter(numbers(source, "RescaleIntercept")), 0))
+    return pixels
+
+
+def _looked_up(dataset: Dataset, table: Dataset, pixels: Pixels) -> Pixels:
+    # pydicom's version wraps round in tables of 8-bit entries that are longer than 256.
+    count, first, _ = table.LUTDescriptor
+    count, entries = count % 65536 or 65536, table.LUTData
+    if isinstance(entries, bytes):
+        word = "<u2" if dataset.original_encoding[1] else ">u2"
+        entries = np.frombuffer(entries, word if len(entries) >= 2 * count else "u1")
+    places = np.rint(pixels - np.float32(_as_stored(dataset, first))).astype(np.int32)
+    return np.array(entries, np.float32)[:count].take(places, mode="clip")
+
+
+def _through_voi(dataset: Dataset, pixels: Pixels, body: Pixels) -> Pixels:
+    """Apply the first VOI table or window that fits the image; with none, change nothing."""
+    source = of_frame(dataset, 0, "FrameVOILUTSequence")
+
+    def fits(low: float, high: float) -> bool:
+        return high > low and np.mean((body >= low) & (body <= high)) >= LEAST_WINDOW_SHARE
+
+    for table in source.get("VOILUTSequence") or ():
+        descriptor = numbers(table, "LUTDescriptor")
+        if len(descriptor) == 3 and table.get("LUTData"):
+            first = _as_stored(dataset, descriptor[1])
+            if fits(first, first + (descriptor[0] % 65536 or 65536)):
+                return _looked_up(dataset, table, pixels)
+    for low, high in _windows(source):
+        if fits(low, high):
+            if text(source, "VOILUTFunction") == "SIGMOID":
+                # The standard's logistic curve, but for a gain and an offset.
+                return np.tanh((pixels - (low + high) / 2) * (2 / (high - low)))
+            return tones.rescaled(pixels, low, high)
+    return pixels
+
+
+def _windows(source: Dataset) -> Iterator[tuple[float, float]]:
+    linear = text(source, "VOILUTFunction") not in ("LINEAR_EXACT", "SIGMOID")
+    centres, widths = numbers(source, "WindowCenter"), numbers(source, "WindowWidth")
+    for centre, width in zip(centres, widths, strict=False):
+        yield centre - width / 2, centre + width / 2 - linear

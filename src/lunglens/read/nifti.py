@@ -1,0 +1,183 @@
+"""NIfTI volumes. nibabel reads the header; the voxels are mapped, not loaded."""
+
+import gzip
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import IO, Any, cast
+
+import nibabel
+import numpy as np
+from numpy.typing import NDArray
+
+from lunglens.errors import ReadError
+from lunglens.read import tones
+from lunglens.read.files import CHUNK_BYTES, GZIP_START, File, Found, reading, short_id
+from lunglens.read.limits import check_size
+from lunglens.read.orientation import FEWEST_PLANES, Turn
+from lunglens.read.scans import as_kind
+from lunglens.study import Geometry, Kind, LeftOut, Pixels, Study
+
+RAS_TO_LPS = np.array([-1, -1, 1])
+MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
+MOST_MASK_LABELS = 16
+MOST_HEADER_BYTES = 1 << 28  # with its extensions
+PROBED_PLANES = (0.25, 0.5, 0.75)  # tried in turn until one shows the units
+WINDOWED_NOTE = "The values are not in HU but already windowed; they are read as a lung window."
+
+
+@dataclass(frozen=True)
+class Voxels:
+    """Where a file keeps its voxels. `shape` has the slowest axis first."""
+
+    file: File
+    gzipped: bool
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+    slope: float
+    intercept: float
+
+    def scaled(self, stored: NDArray[Any]) -> Pixels:
+        pixels = np.array(stored, np.float32, order="C")
+        pixels *= np.float32(self.slope)
+        pixels += np.float32(self.intercept)
+        return tones.finite(pixels)
+
+
+@dataclass(frozen=True)
+class NiftiDecoder:
+    voxels: Voxels
+    turn: Turn
+    ct_scale: tones.CtScale
+
+    def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
+        file = self.voxels.file
+        for index in indices:
+            with reading(f"{file.name} (slice {index})"):
+                packed = self.voxels.gzipped or file.members
+                volume = _unpacked(self.voxels, file.version()) if packed else _mapped(self.voxels)
+                pixels = self.voxels.scaled(self.turn.apply(volume)[index])
+            yield tones.in_units(pixels, self.ct_scale)
+
+
+def _inflated(stream: IO[bytes], gzipped: bool) -> IO[bytes]:
+    return cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if gzipped else stream
+
+
+def _read(stream: IO[bytes], count: int) -> bytes:
+    content = stream.read(count)
+    if len(content) < count:
+        raise ReadError("The file is cut short: it holds fewer voxels than its header states.")
+    return content
+
+
+def _mapped(voxels: Voxels) -> NDArray[Any]:
+    return np.memmap(voxels.file.path, voxels.dtype, "r", voxels.offset, voxels.shape)
+
+
+@lru_cache(maxsize=1)
+def _unpacked(voxels: Voxels, version: tuple[int, ...]) -> NDArray[Any]:
+    """Inflate once, to a private, nameless file; gzip cannot seek backwards."""
+    plane_bytes = prod(voxels.shape[1:]) * np.dtype(voxels.dtype).itemsize
+    with voxels.file.open() as packed, tempfile.TemporaryFile() as store:
+        stream = _inflated(packed, voxels.gzipped)
+        stream.seek(voxels.offset)
+        for _ in range(voxels.shape[0]):
+            store.write(_read(stream, plane_bytes))
+        stream.read(CHUNK_BYTES)  # reaching the end checks the checksum
+        store.flush()
+        return np.memmap(store, voxels.dtype, "r", shape=voxels.shape)
+
+
+def nifti_studies(file: File, kind: Kind | None) -> Iterator[Found]:
+    """Yield what a NIfTI file holds. Raises ReadError."""
+    if kind == "xray":
+        raise ReadError("NIfTI is read as CT only; give X-rays as DICOM or pictures.")
+    with file.open() as packed:
+        gzipped = packed.read(2) == GZIP_START
+        packed.seek(0)
+        stream = _inflated(packed, gzipped)
+        header = _header(stream.read(nibabel.Nifti2Header.sizeof_hdr))
+        voxels = _voxels(file, gzipped, header)
+        steps = _steps_mm(header)
+        turn = Turn.of(steps)
+        count, rows, columns = (voxels.shape[axis] for axis in turn.axes)
+        check_size(rows, columns, count)
+        if min(rows, columns) < FEWEST_PLANES:
+            raise ReadError("The volume is too thin to make axial slices from.")
+        scale, probe = _units(stream, voxels)
+    if scale is None:
+        yield LeftOut(source=file.source, reason="A mask or a blank volume, not a CT scan.")
+        return
+    down, row_mm, column_mm = np.linalg.norm(steps, axis=1)[list(turn.axes)].tolist()
+    study = Study(
+        id=short_id(file.name, file.size, header.binaryblock, probe),
+        source=file.source,
+        kind="ct-scan" if count > 1 else "ct-slice",
+        units=scale.units,
+        files=(file.source,) * count,
+        decoder=NiftiDecoder(voxels, turn, scale),
+        geometry=Geometry(
+            row_spacing_mm=row_mm,
+            column_spacing_mm=column_mm,
+            depths_mm=tuple(down * index for index in range(count)),
+        ),
+        notes=(*turn.notes, *([WINDOWED_NOTE] if scale.units == "display" else [])),
+    )
+    yield from as_kind(study, kind)
+
+
+def _header(start: bytes) -> nibabel.Nifti1Header:
+    form = nibabel.Nifti2Header if start[4:7] == b"n+2" else nibabel.Nifti1Header
+    return form(start[: form.sizeof_hdr], check=False)
+
+
+def _voxels(file: File, gzipped: bool, header: nibabel.Nifti1Header) -> Voxels:
+    shape, dtype = (*header.get_data_shape(), 1, 1), header.get_data_dtype()
+    if (volumes := prod(shape[3:])) != 1:
+        raise ReadError(f"The file holds {volumes} volumes; save each as its own file.")
+    if dtype.kind not in "iuf":
+        raise ReadError("The voxels are colours or complex numbers, not CT values.")
+    offset = header.get_data_offset() or header.single_vox_offset
+    if not header.sizeof_hdr <= offset <= MOST_HEADER_BYTES:
+        raise ReadError("The header is damaged: the voxels cannot start where it says.")
+    check_size(*sorted(shape[:3], reverse=True))
+    if not gzipped and file.size < offset + prod(shape) * dtype.itemsize:
+        raise ReadError("The file is cut short: it holds fewer voxels than its header states.")
+    slope, intercept = header.get_slope_inter()
+    return Voxels(file, gzipped, offset, dtype.str, shape[2::-1], slope or 1, intercept or 0)
+
+
+def _steps_mm(header: nibabel.Nifti1Header) -> NDArray[np.float64]:
+    """Return the step in LPS along each axis of `Voxels.shape`."""
+    if not (header["sform_code"] or header["qform_code"]):
+        raise ReadError(
+            "The header states no orientation (sform and qform codes are 0), so head and feet, "
+            "and left and right, are unknown. Convert it again from DICOM."
+        )
+    header = header.copy()
+    header["pixdim"][0] = np.sign(header["pixdim"][0]) or 1  # many writers leave it at 0
+    unit_mm = MM_PER_UNIT.get(nibabel.nifti1.unit_codes.label.get(header["xyzt_units"] % 8), 1)
+    return header.get_best_affine()[:3, 2::-1].T * RAS_TO_LPS * unit_mm
+
+
+def _units(stream: IO[bytes], voxels: Voxels) -> tuple[tones.CtScale | None, bytes]:
+    """Return the scale of the values, or None for a mask, and the plane that showed it."""
+    plane_bytes = prod(voxels.shape[1:]) * np.dtype(voxels.dtype).itemsize
+    fault = None
+    for share in PROBED_PLANES:
+        stream.seek(voxels.offset + int(share * voxels.shape[0]) * plane_bytes)
+        probe = _read(stream, plane_bytes)
+        pixels = voxels.scaled(np.frombuffer(probe, voxels.dtype).reshape(voxels.shape[1:]))
+        if pixels.min() >= 0 and len(np.unique(tones.sample(pixels))) <= MOST_MASK_LABELS:
+            continue
+        try:
+            return tones.ct_scale(pixels), probe
+        except ReadError as error:
+            fault = error
+    if fault:
+        raise fault
+    return None, probe
