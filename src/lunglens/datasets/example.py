@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from lunglens.read import open_study
 from lunglens.study import Box, Kind, Study
 
 Split: TypeAlias = Literal["train", "val", "test", "calibration"]
@@ -35,6 +36,10 @@ class Example:
     def patient_known(self) -> bool:
         return self.patient != str(self.path)
 
+    def within(self, scope: str) -> "Example":
+        """Return the example with a patient id that cannot meet one from outside the scope."""
+        return replace(self, patient=f"{scope}/{self.patient}") if self.patient_known else self
+
     def value(self, column: str) -> str:
         """Return any column as text; empty where it is unknown."""
         if column in ("label", "patient", "split", "fold", "source"):
@@ -44,8 +49,6 @@ class Example:
 
     def open(self, kind: Kind | None = None) -> Study:
         """Return the study, with the crop box applied. Raises ReadError."""
-        from lunglens.read import open_study  # reading a table needs no DICOM library
-
         study = open_study(self.path, kind=kind or self.kind)
         return study if self.box is None else replace(study, box=self.box)
 

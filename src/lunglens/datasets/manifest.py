@@ -76,6 +76,11 @@ def read_box(cells: dict[str, str], names: tuple[str, ...]) -> Box | None:
     raise BadCell(f"{', '.join(names)} is not a box in pixels", ", ".join(written))
 
 
+def has_labels(table: Table) -> bool:
+    labels = (c in ("label", "findings") or c.startswith(FINDING_PREFIX) for c in table.columns)
+    return "path" in table.columns and any(labels)
+
+
 def examples_of(table: Table, folder: Path, kind: Kind | None = None) -> list[Example]:
     """Return the table's examples, or raise one DataError with every bad row."""
     reader = _RowReader(table, folder, kind)

@@ -1,6 +1,7 @@
 """Splits and folds that keep each patient on one side, stratified by label and source."""
 
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -21,6 +22,12 @@ SPELLINGS: Mapping[str, Split] = {
 
 Side = TypeVar("Side")
 Pairs = Iterable[tuple[int, int]]
+
+
+def split_in_name(name: str) -> Split | None:
+    """Return the one split that a name such as `train_COVIDx_CT-2A` speaks of."""
+    named = {SPELLINGS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPELLINGS}
+    return named.pop() if len(named) == 1 else None
 
 
 def repeats(keys: Iterable[Hashable]) -> list[tuple[int, int]]:

@@ -6,8 +6,8 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,10 @@ NOT_KNOWN = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "unknow
 Grid = Iterable[Sequence[str]]
 
 
+class MissingColumns(DataError):
+    """The file is not the kind of table that was asked for."""
+
+
 class Row(NamedTuple):
     number: int  # as a spreadsheet shows it
     cells: dict[str, str]  # by column name; every column is there
@@ -39,6 +43,13 @@ class Table:
     columns: list[str]
     rows: list[Row]
     problems: Problems  # rows that do not fit the header; add your own, then `raise_if_any`
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """Return the table with some of its columns under new names."""
+        rows = [
+            Row(n, {names.get(c, c): cell for c, cell in cells.items()}) for n, cells in self.rows
+        ]
+        return replace(self, columns=[names.get(name, name) for name in self.columns], rows=rows)
 
 
 def column_name(heading: str) -> str:
@@ -64,9 +75,7 @@ def read_text(path: Path) -> str:
     return _decode(path, _read_bytes(path))
 
 
-def read_table(
-    path: Path, keys: Collection[str], aliases: Mapping[str, str] | None = None
-) -> Table:
+def read_table(path: Path, keys: Sequence[str], aliases: Mapping[str, str] | None = None) -> Table:
     """Read the table whose header holds one of the columns in `keys`. Raises DataError.
 
     Columns are named by `column_name`. `aliases` maps other names to the wanted one, and applies
@@ -95,7 +104,7 @@ def read_table(
                 return _table(path, _split(text, mark, strict=True), found[mark], aliases)
         except csv.Error as error:
             raise DataError(f"{path} is not a table, or has a quote left open: {error}.") from error
-    raise DataError(f"{path}: no header row with a column named {' or '.join(keys)} was found.")
+    raise MissingColumns(f"{path} has no header row with a column named {keys[0]}.")
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
