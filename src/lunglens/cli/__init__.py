@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from lunglens.cli.audit import audit
 from lunglens.cli.screen import screen
 from lunglens.errors import LungLensError
 
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(screen)
+app.command()(audit)
 
 
 def main() -> None:

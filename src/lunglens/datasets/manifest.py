@@ -201,20 +201,20 @@ def write_manifest(examples: Sequence[Example], path: str | Path) -> None:
 def _cells(example: Example, folder: Path, findings: list[str]) -> dict[str, object]:
     given = {finding_name(name): value for name, value in example.findings.items()}
     return {
-        "path": _relative(example.path, folder),
+        "path": path_from(folder, example.path),
         "label": example.label,
         "patient": example.patient if example.patient_known else None,
         "split": example.split,
         "fold": example.fold,
         "source": example.source,
-        "mask": example.mask and _relative(example.mask, folder),
+        "mask": example.mask and path_from(folder, example.mask),
         **dict(zip(CORNER_COLUMNS[0], example.box or (), strict=False)),
         **{FINDING_PREFIX + name: given.get(name) for name in findings},
         **example.columns,
     }
 
 
-def _relative(path: Path, folder: Path) -> str:
+def path_from(folder: Path, path: Path) -> str:
     """Files below the table move with it; others are named in full, so that it can move alone."""
     path = path.absolute()
     return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()

@@ -1,0 +1,195 @@
+"""The audit from start to end: read once, run every check, write the reports."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lunglens.audit.advice import advise
+from lunglens.audit.copies import SMALLEST_SIDE, Pair, find_copies
+from lunglens.audit.leaks import copy_sets, is_parted, leaking_patients, numbered
+from lunglens.audit.looking import Look, Looks, looked_at
+from lunglens.audit.page import audit_page
+from lunglens.audit.schema import Audit, Counts, Duplicate, Entry, PatientLeak, Unreadable
+from lunglens.audit.shortcuts import CUES, find_shortcuts
+from lunglens.datasets import Dataset, Example, class_names, with_folds, with_splits, write_manifest
+from lunglens.datasets.labels import allowed_classes
+from lunglens.datasets.manifest import path_from
+from lunglens.datasets.splits import patient_groups, repeats
+from lunglens.errors import DataError
+from lunglens.storage import write_atomically
+from lunglens.study import Kind
+
+JSON, PAGE, MANIFEST = "audit.json", "audit.html", "audited-manifest.csv"
+DIVIDERS = ("split", "fold")
+
+
+def audit_dataset(
+    dataset: Dataset,
+    out: Path,
+    *,
+    kind: Kind | None = None,
+    workers: int | None = None,
+    seed: int = 0,
+) -> Audit:
+    """Audit a data set and write the reports into `out`. `seed` is for a split that is made."""
+    examples = dataset.examples
+    out.mkdir(parents=True, exist_ok=True)
+    with looked_at(examples, kind, workers) as looks:
+        read = {index: look for index, look in enumerate(looks.each) if isinstance(look, Look)}
+        if not read:
+            raise DataError(f"none of the images of {dataset.name} can be read. {looks.each[0]}")
+        pairs = _copies(examples, looks)
+        links = [(pair.first, pair.second) for pair in pairs]
+        group_of = np.zeros(len(examples), np.intp)
+        for number, group in enumerate(patient_groups(examples, links)):
+            group_of[group] = number
+        shortcuts = find_shortcuts(
+            [examples[index] for index in read], list(read.values()), group_of[list(read)]
+        )
+        patient_leaks, duplicates = _patient_leaks(dataset), _duplicates(dataset, pairs)
+        leaks = bool(patient_leaks) or any(duplicate.across for duplicate in duplicates)
+        undivided = not any(example.value(column) for example in examples for column in DIVIDERS)
+        if leaks or undivided:
+            write_manifest(_divided_anew(examples, links, seed), out / MANIFEST)
+        audit = Audit(
+            data=dataset.name,
+            studies=len(examples),
+            patients=len({example.patient for example in examples if example.patient_known}),
+            studies_without_patient=sum(not example.patient_known for example in examples),
+            leaks=leaks,
+            labels=Counter(example.label for example in examples if example.label),
+            by_split=_counts(examples, "split"),
+            by_fold=_counts(examples, "fold"),
+            by_source=_counts(examples, "source"),
+            patient_leaks=patient_leaks,
+            duplicates=duplicates,
+            shortcuts=shortcuts,
+            cues_not_tested=[cue for cue in CUES if cue not in {found.cue for found in shortcuts}],
+            unreadable=[
+                Unreadable(study=_entries(dataset, [index])[0], reason=str(look))
+                for index, look in enumerate(looks.each)
+                if index not in read
+            ],
+            notes=list(dataset.notes),
+            manifest=MANIFEST if leaks or undivided else None,
+        )
+        audit.advice = advise(audit)
+        write_atomically(out / PAGE, audit_page(audit, examples, looks))
+    write_atomically(out / JSON, audit.model_dump_json(indent=1))
+    return audit
+
+
+def _copies(examples: Sequence[Example], looks: Looks) -> list[Pair]:
+    kinds = Counter(look.kind for look in looks.each if isinstance(look, Look))
+    are_slices = kinds["ct-slice"] > kinds["xray"]
+
+    def group(index: int, look: object) -> object:
+        if isinstance(look, Look) and min(look.width, look.height) < SMALLEST_SIDE:
+            return "too small"
+        # Neighbouring slices of one patient are as alike as copies.
+        return (examples[index].patient,) if are_slices else index
+
+    groups = numbered(group(index, look) for index, look in enumerate(looks.each))
+    same_file = [Pair(*pair, 1.0) for pair in repeats(example.path for example in examples)]
+    return find_copies(looks.thumbnails, groups) + same_file
+
+
+def _entries(dataset: Dataset, indices: list[int]) -> list[Entry]:
+    home = (dataset.path if dataset.path.is_dir() else dataset.path.parent).resolve()
+    return [
+        Entry(
+            index=index,
+            path=_shown(path_from(home, example.path)),
+            row=example.row,
+            label=example.label,
+            patient=example.patient if example.patient_known else None,
+            split=example.split,
+            fold=example.fold,
+            source=example.source,
+        )
+        for index, example in ((index, dataset.examples[index]) for index in indices)
+    ]
+
+
+def _shown(path: str) -> str:
+    """A file's name need not be valid Unicode; a report must be."""
+    return path.encode(errors="backslashreplace").decode()
+
+
+def _across(examples: Sequence[Example], members: list[int]) -> list[str]:
+    return [column for column in DIVIDERS if is_parted(examples, members, column)]
+
+
+def _patient_leaks(dataset: Dataset) -> list[PatientLeak]:
+    examples = dataset.examples
+    leaking = {
+        examples[members[0]].patient: members
+        for column in DIVIDERS
+        for members in leaking_patients(examples, column)
+    }
+    return [
+        PatientLeak(
+            patient=patient, across=_across(examples, members), studies=_entries(dataset, members)
+        )
+        for patient, members in leaking.items()
+    ]
+
+
+def _duplicates(dataset: Dataset, pairs: list[Pair]) -> list[Duplicate]:
+    examples, classes = dataset.examples, class_names(dataset.examples)
+    least: dict[int, float] = {}
+    for pair in pairs:
+        least[pair.first] = min(least.get(pair.first, 1), pair.likeness)
+    duplicates = [
+        Duplicate(
+            studies=_entries(dataset, members),
+            likeness=min(least.get(index, 1) for index in members),
+            across=_across(examples, members),
+            labels_conflict=_conflict([examples[index] for index in members], classes),
+        )
+        for members in copy_sets(len(examples), (pair[:2] for pair in pairs))
+    ]
+    return sorted(duplicates, key=lambda found: (not found.across, not found.labels_conflict))
+
+
+def _conflict(copies: list[Example], classes: list[str]) -> bool:
+    """Labels conflict if no class fits them all; findings, if one is both present and absent."""
+    allowed = [allowed_classes(copy.label, classes) for copy in copies if copy.label]
+    findings = {item for copy in copies for item in copy.findings.items()}
+    return bool(allowed and not set.intersection(*allowed)) or any(
+        value == 1 and (name, 0) in findings for name, value in findings
+    )
+
+
+def _counts(examples: Sequence[Example], column: str) -> Counts:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for example in examples:
+        if value := example.value(column):
+            counts[value][example.label or "no label"] += 1
+    return {value: dict(labels) for value, labels in sorted(counts.items())}
+
+
+def _divided_anew(
+    examples: Sequence[Example], links: list[tuple[int, int]], seed: int
+) -> list[Example]:
+    """Deal out whatever leaks again, in the shares that the data has. The rest stays in place."""
+    splits = Counter(example.split for example in examples if example.split)
+    folds = {example.fold for example in examples} - {None}
+    if not splits and not folds:
+        return with_splits(examples, seed=seed, together=links)
+    mended, groups = list(examples), patient_groups(examples, links)
+    for group in groups:
+        for column in _across(examples, group):
+            for index in group:
+                emptied: dict[str, Any] = {column: None}
+                mended[index] = replace(mended[index], **emptied)
+    if 1 < len(folds) <= len(groups):
+        mended = with_folds(mended, len(folds), seed=seed, together=links)
+    if len(splits) > 1:
+        shares = {split: count / splits.total() for split, count in splits.items()}
+        mended = with_splits(mended, seed=seed, shares=shares, together=links)
+    return mended

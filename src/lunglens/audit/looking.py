@@ -1,0 +1,69 @@
+"""One pass over the images, keeping of each only what the audit needs."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lunglens.audit.copies import SIDE
+from lunglens.datasets import Example
+from lunglens.errors import LungLensError
+from lunglens.isolation import Workers
+from lunglens.preprocess import Grey, Preprocessing, prepare, resize, to_grey
+from lunglens.progress import with_progress
+from lunglens.study import Kind
+
+GLIMPSE = Preprocessing(size=16)
+
+
+class Look(NamedTuple):
+    """What a study shows at a glance. A scan is seen through its middle slice."""
+
+    kind: Kind
+    width: int
+    height: int
+    slices: int
+    view: str | None  # these two from DICOM headers
+    age_years: float | None
+    glimpse: Grey  # cropped as the manifest says, like a model's input
+
+
+@dataclass(frozen=True)
+class Looks:
+    each: list[Look | LungLensError]
+    thumbnails: Grey  # [n, SIDE, SIDE], uncropped; blank where unreadable
+
+
+@contextmanager
+def looked_at(
+    examples: Sequence[Example], kind: Kind | None, workers: int | None
+) -> Iterator[Looks]:
+    """Decode every example once. Thumbnails wait on disk, at 9 kB each."""
+    each: list[Look | LungLensError] = []
+    bare = (Example(path=e.path, box=e.box, kind=kind or e.kind) for e in examples)
+    with tempfile.TemporaryFile() as file:
+        with Workers(workers) as pool:
+            for _, seen in with_progress(pool.map(_look, bare), "Reading", len(examples)):
+                look, pixels = (seen, bytes(SIDE**2)) if isinstance(seen, LungLensError) else seen
+                each.append(look)
+                file.write(pixels)
+        file.flush()
+        yield Looks(each, np.asarray(np.memmap(file, np.uint8, "r", shape=(len(each), SIDE, SIDE))))
+
+
+def _look(example: Example) -> tuple[Look, bytes]:
+    study = example.open()
+    grey = to_grey(next(study.slices([study.slice_count // 2])), study.units, GLIMPSE)
+    look = Look(
+        kind=study.kind,
+        width=grey.shape[1],
+        height=grey.shape[0],
+        slices=study.slice_count,
+        view=study.origin.view if study.origin else None,
+        age_years=study.origin.age_years if study.origin else None,
+        glimpse=prepare(grey, GLIMPSE, study.box).pixels,
+    )
+    return look, resize(grey, SIDE, SIDE).tobytes()

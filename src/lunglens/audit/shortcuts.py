@@ -1,0 +1,153 @@
+"""Shortcuts: how well the label follows from things that are not disease."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import OneHotEncoder
+
+from lunglens.audit.looking import GLIMPSE, Look
+from lunglens.audit.schema import Shortcut, Strength
+from lunglens.datasets import Example, class_names, finding_names, findings_matrix, label_mask
+from lunglens.datasets.tables import number
+from lunglens.metrics import Flags, Floats, Indices, auroc, auroc_of, positives
+
+FOLDS = 5
+FEWEST_PATIENTS = FOLDS  # with and without a class, so that every fold has both
+MOST_STUDIES = 3000  # with and without a class; more would only narrow the interval
+MOST_CLASSES = 20  # the commonest; a column of free text has thousands
+MOST_CATEGORIES = 50
+STEPS = 8  # a number is cut at this many quantiles, so that a linear model can follow any curve
+PENALTY = 10.0  # for features of unit variance; a lone study then counts for little
+# The lower end of the 95% interval must reach these, so that chance does not raise an alarm.
+STRONG_AUROC, MODERATE_AUROC = 0.8, 0.6
+# In the 16 x 16 glimpse, this leaves the top and bottom eighth and the outer sixteenth.
+LUNG_REGION = np.s_[2:14, 1:15]
+
+Sides: TypeAlias = tuple[Flags, Flags]  # who certainly has a class, and who certainly has not
+Cue: TypeAlias = Callable[[Example, Look], object]  # gives None where it is unknown
+
+
+def _age(example: Example, look: Look) -> float | None:
+    """Take `57`, `57.5` and DICOM's `057Y` or `006M`."""
+    match = re.fullmatch(r"(\d+(?:[.,]\d+)?)\s*([ymwd]?)[a-z]*", example.value("age").lower())
+    if not match:
+        return look.age_years
+    return number(match[1]) / {"m": 12, "w": 52, "d": 365}.get(match[2], 1)
+
+
+def thumbnail(glimpse: NDArray[np.uint8]) -> Floats:
+    half = GLIMPSE.size // 2
+    return glimpse.reshape(half, 2, half, 2).mean(axis=(1, 3))
+
+
+def margins(glimpse: NDArray[np.uint8]) -> Floats:
+    blanked = glimpse.astype(np.float64)
+    blanked[LUNG_REGION] = 0
+    return blanked
+
+
+CUES: dict[str, Cue] = {
+    "source": lambda example, _: example.source,
+    "view": lambda example, look: (example.value("view") or look.view or "").upper() or None,
+    "age": _age,
+    "sex": lambda example, _: example.value("sex")[:1].upper() or None,
+    "image size": lambda _, look: (look.width, look.height, look.width / look.height),
+    "scan length": lambda _, look: look.slices if look.kind == "ct-scan" else None,
+    "thumbnails": lambda _, look: thumbnail(look.glimpse),
+    "margins": lambda _, look: margins(look.glimpse),
+}
+
+
+def find_shortcuts(
+    examples: Sequence[Example], looks: Sequence[Look], patients: Indices
+) -> list[Shortcut]:
+    """Try each cue on the studies where it is known. `patients` also joins copies of an image."""
+    targets, shortcuts = _targets(examples), []
+    for name, cue in CUES.items():
+        values = [cue(example, look) for example, look in zip(examples, looks, strict=True)]
+        known = np.array([value is not None for value in values], bool)
+        tried = {}
+        for label, (has, lacks) in targets.items():
+            rows = _sample((has & known, lacks & known))
+            if min(np.unique(patients[side]).size for side in rows) >= FEWEST_PATIENTS:
+                both = np.concatenate(rows)
+                features = _features([values[row] for row in both])
+                scores = _held_out_scores(features, has[both], patients[both])
+                tried[label] = (has[both], scores, patients[both])
+        areas = {
+            label: float(auroc_of(has, scores)(np.ones((1, len(has))))[0])
+            for label, (has, scores, _) in tried.items()
+        }
+        if areas and (best := auroc(*tried[top := max(areas, key=areas.__getitem__)])):
+            shortcuts.append(
+                Shortcut(
+                    cue=name, strength=_strength(best.low), auroc=areas, best_class=top, best=best
+                )
+            )
+    return sorted(shortcuts, key=lambda shortcut: -shortcut.best.value)
+
+
+def _strength(lowest_auroc: float) -> Strength:
+    if lowest_auroc >= STRONG_AUROC:
+        return "strong"
+    return "moderate" if lowest_auroc >= MODERATE_AUROC else "not shown"
+
+
+def _targets(examples: Sequence[Example]) -> dict[str, Sides]:
+    """Each class or, where there are no labels, each finding."""
+    labelled = [index for index, example in enumerate(examples) if example.label]
+    if not labelled:
+        names = finding_names(examples)
+        matrix = findings_matrix(examples, names)
+        has, lacks = matrix == 1, np.nan_to_num(matrix) == 0
+    else:
+        names = class_names(examples)
+        has, lacks = np.zeros((2, len(examples), min(len(names), MOST_CLASSES)), bool)
+        if len(names) > MOST_CLASSES:
+            common = Counter(examples[index].label for index in labelled).most_common(MOST_CLASSES)
+            names = [str(label) for label, _ in common]
+            truth = np.array([[examples[i].label == name for name in names] for i in labelled])
+        else:
+            truth = label_mask([examples[index] for index in labelled], names)
+        has[labelled], lacks[labelled] = positives(truth), ~truth
+    commonest = sorted(np.argsort(-has.sum(axis=0))[:MOST_CLASSES])
+    return {names[column]: (has[:, column], lacks[:, column]) for column in commonest}
+
+
+def _sample(sides: Sides) -> list[Indices]:
+    random = np.random.default_rng(0)
+    return [random.permutation(np.flatnonzero(side))[:MOST_STUDIES] for side in sides]
+
+
+def _features(values: list[object]) -> Floats:
+    """Pixels are standardised. Anything else becomes categories: as it is, and by quantile."""
+    if isinstance(values[0], np.ndarray):
+        pixels = np.array(values).reshape(len(values), -1)
+        return (pixels - pixels.mean(axis=0)) / (pixels.std(axis=0) + 1)
+    columns = np.array(values).reshape(len(values), -1)
+    encoder = OneHotEncoder(max_categories=MOST_CATEGORIES, sparse_output=False)
+    parts = [encoder.fit_transform(columns)]
+    if np.issubdtype(columns.dtype, np.number):
+        parts += [columns > cut for cut in np.quantile(columns, np.arange(1, STEPS) / STEPS, 0)]
+    return np.hstack(parts)
+
+
+def _held_out_scores(features: Floats, has: Flags, patients: Indices) -> Floats:
+    """Score each study with a linear model that never saw its patient."""
+    # Patients are dealt out in turn, those with the class first, so every fold gets both kinds.
+    _, first, patient = np.unique(patients, return_index=True, return_inverse=True)
+    fold = (np.argsort(np.argsort(first)) % FOLDS)[patient]
+    scores = np.zeros(len(has))
+    for held in (fold == turn for turn in range(FOLDS)):
+        learned = has[~held]
+        if learned.any() and not learned.all():
+            # Balanced, or a fold's scores would tell what the other folds lack.
+            weights = np.where(learned, 0.5 / learned.mean(), 0.5 / (1 - learned.mean()))
+            model = Ridge(PENALTY).fit(features[~held], learned - 0.5, weights)
+            scores[held] = model.predict(features[held])
+    return scores.round(9)  # so that a cue that tells nothing gives ties, not rounding noise
