@@ -4,7 +4,9 @@ import sys
 
 import typer
 
+from lunglens.cli import grid, train
 from lunglens.cli.audit import audit
+from lunglens.cli.models import models
 from lunglens.cli.screen import screen
 from lunglens.errors import LungLensError
 
@@ -19,6 +21,9 @@ app = typer.Typer(
 )
 app.command()(screen)
 app.command()(audit)
+app.command(epilog=train.EPILOG)(train.train)
+app.command(epilog=grid.EPILOG)(grid.grid)
+app.command()(models)
 
 
 def main() -> None:

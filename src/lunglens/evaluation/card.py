@@ -21,7 +21,11 @@ def card_figures(
     fitting = [examples[index] for index in without_other_findings(examples, model.spec.labels)]
     if not fitting:
         return []
-    everything = predict(model, fitting)
+    return figures_of(predict(model, fitting), data_name)
+
+
+def figures_of(everything: Predictions, data_name: str) -> list[Figure]:
+    """Return the key figures for all of the predictions and for each source."""
     sources = np.unique(everything.sources).tolist()
     if len(sources) == 1:
         parts = {data_name: _of_one_source(everything)}

@@ -27,12 +27,17 @@ def blank_images(size: int) -> torch.Tensor:
 
 
 def export_scores(
-    network: nn.Module, size: int, folder: Path, outputs: tuple[str, ...] = ("logits", "features")
+    network: nn.Module,
+    size: int,
+    folder: Path,
+    *,
+    outputs: tuple[str, ...] = ("logits", "features"),
+    int8_too: bool = False,
 ) -> None:
-    """Write scores.onnx and, where the network gains from it, scores.int8.onnx."""
+    """Write scores.onnx and, if asked and the network gains from it, scores.int8.onnx."""
     traced = onnx_graphs.trace(network, {"pixels": blank_images(size)}, outputs)
     onnx_graphs.save_graph(traced, folder, "scores")
-    if in_int8 := int8.quantised(traced, set(network.state_dict())):
+    if int8_too and (in_int8 := int8.quantised(traced, set(network.state_dict()))):
         onnx_graphs.save_graph(in_int8, folder, "scores.int8")
 
 

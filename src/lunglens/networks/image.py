@@ -72,7 +72,7 @@ class Encoder(nn.Module):
 
     def levels(self) -> Iterator[list[nn.Parameter]]:
         """Yield the parameters from the bottom up: the embedding, each block, the final norm."""
-        groups = group_parameters(self.backbone, self.backbone.group_matcher(), values=True)
+        groups = group_parameters(self.backbone, self.backbone.group_matcher(), return_values=True)
         for level in sorted(groups):
             yield groups[level]
 

@@ -47,7 +47,7 @@ class Relevance(nn.Module):
             values.append(layer(values[-1]))
         everything = torch.arange(values[-1].shape[1], device=classes.device)
         gradient = relevance = (everything == classes[:, None]).to(features.dtype)
-        for layer, inputs, outputs in reversed(list(zip(self.head, values, values[1:]))):  # noqa: B905, RUF007
+        for layer, inputs, outputs in reversed(list(zip(self.head, values, values[1:]))):  # noqa: B905
             if isinstance(layer, nn.Linear):
                 gradient = gradient @ layer.weight
                 relevance = lrp.through_linear(layer, inputs, outputs, relevance)

@@ -1,0 +1,38 @@
+"""`lunglens grid`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lunglens.cli.extras import require_extra
+from lunglens.cli.train import Data, Settings, listing
+from lunglens.training.shipped import GRIDS
+
+
+def grid(
+    grid: Annotated[str, typer.Argument(help="A grid from the list below, or a TOML file.")],
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The folder for the runs and table.csv.")],
+    settings: Settings = None,
+    recipe: Annotated[str | None, typer.Option(help="A recipe in place of the grid's own.")] = None,
+) -> None:
+    """Train a recipe under several settings and compare them. Repeat the command to resume."""
+    require_extra("train")
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from lunglens.training.grid import run_grid
+    from lunglens.training.recipe_files import parse_settings
+
+    figures = run_grid(grid, data, out, parse_settings(settings or []), recipe)
+    if figures is not None:
+        table = Table(*map(str, figures.columns), caption="With 95% intervals over patients")
+        for row in figures.fillna("").itertuples(index=False):
+            table.add_row(*(Text(str(cell)) for cell in row))
+        Console().print(table)
+        typer.echo(f"The table is in {out / 'table.csv'}")
+
+
+EPILOG = listing("Grids", GRIDS)

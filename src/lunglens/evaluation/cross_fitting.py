@@ -1,0 +1,57 @@
+"""Calibrating from cross-validation, where there are too few patients to set any aside."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lunglens.decide.calibration import Calibration
+from lunglens.decide.fitting import fit_calibration
+from lunglens.decide.separation import Scored
+from lunglens.decide.verdict import verdict
+from lunglens.evaluation.predictions import Answer, Predictions
+
+
+def cross_fit(by_fold: Sequence[Predictions]) -> tuple[Calibration, Predictions]:
+    """Return the calibration from all folds, and each fold's answers under that of the others."""
+    judged = [
+        _judged(fold, _calibration(joined([other for other in by_fold if other is not fold])))
+        for fold in by_fold
+    ]
+    return _calibration(joined(by_fold)), joined(judged)
+
+
+def joined(parts: Sequence[Predictions]) -> Predictions:
+    return replace(
+        parts[0],
+        examples=[example for part in parts for example in part.examples],
+        answers=[answer for part in parts for answer in part.answers],
+    )
+
+
+def _calibration(predictions: Predictions) -> Calibration:
+    used = predictions.where(i for i, a in enumerate(predictions.answers) if a.logits is not None)
+    scored = Scored(
+        labels=used.labels,
+        logits=np.array([answer.logits for answer in used.answers], dtype=np.float64),
+        truth=used.truth,
+        patients=used.patients,
+        sources=used.sources,
+    )
+    return fit_calibration(scored)
+
+
+def _judged(predictions: Predictions, calibration: Calibration) -> Predictions:
+    def judge(answer: Answer) -> Answer:
+        if answer.logits is None or not answer.are_probabilities:  # the papers' rules stand
+            return answer
+        new = verdict(answer.logits, predictions.labels, calibration)
+        return answer._replace(
+            status=new.status,
+            most_likely=new.most_likely,
+            possible=new.possible,
+            scores=list(new.probabilities.values()),
+            reason=new.reason,
+        )
+
+    return replace(predictions, answers=[judge(answer) for answer in predictions.answers])

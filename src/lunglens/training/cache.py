@@ -1,0 +1,93 @@
+"""Prepared images on disk: decoded once, then streamed, however large the data set."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.format import open_memmap
+from numpy.typing import NDArray
+
+from lunglens.datasets import Example
+from lunglens.datasets.lesions import lesion_mask
+from lunglens.errors import DataError, LungLensError
+from lunglens.isolation import Workers
+from lunglens.preprocess import Grey, Preprocessing, prepare, to_grey
+from lunglens.progress import with_progress
+from lunglens.study import Box, Kind
+
+FAULTS_SHOWN = 50
+
+Job = TypeVar("Job")
+
+
+def stamp(example: Example) -> str:
+    """Return text that changes whenever an example's pixels may have."""
+    files = [example.path, *([example.mask] if example.mask else [])]
+    return repr([example.box, *((str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files)])
+
+
+def cached_array(
+    folder: Path,
+    key: str,
+    jobs: Sequence[tuple[Example, Job]],
+    make: Callable[[tuple[Example, Job]], NDArray[Any]],
+    shape: tuple[int, ...],
+) -> Grey:
+    """Return a memory map with one entry for each job, making in workers those not yet there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    name = hashlib.sha256(repr([key, [stamp(example) for example, _ in jobs]]).encode()).hexdigest()
+    array_file, done_file = folder / f"{name[:16]}.npy", folder / f"{name[:16]}.done"
+    if not done_file.exists() or done_file.stat().st_size != len(jobs):
+        open_memmap(array_file, "w+", np.uint8, (len(jobs), *shape)).flush()
+        done_file.write_bytes(bytes(len(jobs)))
+    done = np.memmap(done_file, np.bool_, "r+")
+    if len(missing := np.flatnonzero(~done)):
+        array, faults = open_memmap(array_file, "r+"), []
+        with Workers() as workers:
+            made = workers.map(make, (jobs[index] for index in missing))
+            steps = with_progress(made, "Preparing images", len(missing))
+            for index, ((example, _), value) in zip(missing, steps, strict=True):
+                if isinstance(value, LungLensError):
+                    faults.append(f"{example.path}: {value}")
+                else:
+                    array[index], done[index] = value, True
+        array.flush()
+        done.flush()
+        if faults:
+            listed = "\n  ".join(faults[:FAULTS_SHOWN])
+            raise DataError(
+                f"{len(faults)} studies cannot be read. Mend or remove them:\n  {listed}"
+            )
+    return open_memmap(array_file, "r")
+
+
+def prepared_images(
+    folder: Path,
+    examples: Sequence[Example],
+    kind: Kind,
+    settings: Preprocessing,
+    boxes: dict[Path, list[Box]] | None = None,
+) -> Grey:
+    """Return [examples, layers, size, size]: the image and, if `boxes` is given, its lesions."""
+    jobs = [(e, None if boxes is None else boxes.get(e.path, [])) for e in examples]
+    key = repr([kind, settings, [lesions for _, lesions in jobs]])
+    make = partial(_layers, kind=kind, settings=settings)
+    shape = (1 if boxes is None else 2, settings.size, settings.size)
+    return cached_array(folder, key, jobs, make, shape)
+
+
+def _layers(job: tuple[Example, list[Box] | None], kind: Kind, settings: Preprocessing) -> Grey:
+    example, boxes = job
+    study = example.open(kind)
+    if study.kind != kind:
+        raise DataError(f"it is of the kind {study.kind}, but the recipe is for {kind}.")
+    grey = to_grey(study.image(), study.units, settings)
+    image = prepare(grey, settings, study.box)
+    if boxes is None:
+        return image.pixels[None]
+    lesions = lesion_mask(example.mask, boxes, grey.shape).astype(np.uint8) * 255
+    crop = Box(*(round(edge) for edge in np.multiply(image.region, grey.shape[::-1] * 2)))
+    return np.stack([image.pixels, prepare(lesions, settings, crop).pixels])

@@ -1,0 +1,94 @@
+"""A grid: one recipe run under several settings, compared in one table with intervals."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+from pydantic import Field
+
+from lunglens.evaluation.cross_fitting import joined
+from lunglens.evaluation.key_figures import key_figures
+from lunglens.evaluation.predictions import Predictions
+from lunglens.metrics import Estimate
+from lunglens.models.spec import Strict
+from lunglens.progress import say
+from lunglens.reports.spreadsheet import spreadsheet_text
+from lunglens.training import run_folder
+from lunglens.training.recipe import Recipe
+from lunglens.training.recipe_files import load_recipe, read_toml, validated
+from lunglens.training.run import fit
+from lunglens.training.shipped import GRIDS, locate
+
+SHOWN = ("Accuracy", "Macro F1", "AUROC")  # the forced choice; a grid's models are not calibrated
+
+
+class Row(Strict):
+    name: str
+    recipe: str | None = None  # in place of the grid's
+    set: dict[str, Any] = {}
+    published: float | None = None
+
+
+class Grid(Strict):
+    description: str = ""
+    recipe: str
+    set: dict[str, Any] = {}
+    # Choose settings on `val`. With `folds`, each fold is scored by the model that held it out.
+    split: Literal["val", "test"] = "val"
+    published: str = "published"  # the heading of the rows' published figures
+    rows: list[Row] = Field(min_length=1)
+
+
+def run_grid(
+    name: str | Path, data: Path, out: Path, settings: Mapping[str, Any], base: str | None = None
+) -> pd.DataFrame | None:
+    """Train every row, or resume, and write `out`/table.csv. Only the first process returns it."""
+    path = locate(name, GRIDS)
+    grid = validated(Grid, read_toml(path), path)
+    recipes = []
+    for row in grid.rows:  # every row is checked before any is trained
+        recipe = row.recipe or base or grid.recipe
+        beside = path.parent / recipe
+        recipes.append(
+            load_recipe(beside if beside.is_file() else recipe, grid.set, settings, row.set)
+        )
+
+    lines, is_first = [], True
+    for number, (row, recipe) in enumerate(zip(grid.rows, recipes, strict=True), 1):
+        say(f"Row {number} of {len(recipes)}: {row.name}")
+        parts = []
+        for each in _runs(recipe):
+            key = run_folder.digest(each.learning_settings(list(each.stages)[-1]))
+            trained = fit(each, data, out / "runs" / key, shared=out)
+            parts.append(trained.answers("test" if each.folds else grid.split))
+            is_first = trained.fabric.is_global_zero
+        lines.append(_line(row, grid, joined(parts)))
+    if not is_first:
+        return None
+    table = pd.DataFrame(lines).dropna(axis="columns", how="all")
+    table.map(spreadsheet_text, na_action="ignore").to_csv(out / "table.csv", index=False)
+    shutil.rmtree(out / run_folder.CACHE, ignore_errors=True)
+    return table
+
+
+def _runs(recipe: Recipe) -> Iterator[Recipe]:
+    if recipe.folds and recipe.fold is None:
+        yield from (recipe.model_copy(update={"fold": fold}) for fold in range(recipe.folds))
+    else:
+        yield recipe
+
+
+def _line(row: Row, grid: Grid, predictions: Predictions) -> dict[str, object]:
+    figures = key_figures(predictions)
+    return {
+        "setting": row.name,
+        "studies": len(predictions.examples),
+        **{name: _with_interval(each) for name, each in figures.items() if name.startswith(SHOWN)},
+        grid.published: row.published,
+    }
+
+
+def _with_interval(figure: Estimate) -> str:
+    return f"{figure.value:.3f} ({figure.low:.3f} to {figure.high:.3f})"

@@ -1,0 +1,130 @@
+"""xViTCOS, and any other timm backbone trained the same way."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lunglens.datasets import finding_names
+from lunglens.decide.calibration import possible, probabilities
+from lunglens.errors import DataError, UsageError
+from lunglens.models.folder import ModelFolder, open_model
+from lunglens.networks import export, onnx_graphs
+from lunglens.networks.image import ImageNetwork, load_image_network
+from lunglens.preprocess import Grey
+from lunglens.progress import with_progress
+from lunglens.runtime.engine import CUDA_BATCH, Engine
+from lunglens.training.cache import prepared_images
+from lunglens.training.image_task import ImageTask
+from lunglens.training.recipe import Export
+from lunglens.training.task import Learner, Outputs, Task
+
+MOST_INT8_IMAGES = 2000  # enough to measure 99% to within half a point
+
+
+class ImageLearner(Learner):
+    layers: Grey
+    network: ImageNetwork | None = None
+    outputs: list[str]  # what the network's head now stands for
+
+    def prepare(self) -> Grey:
+        recipe = self.recipe
+        wants_lesions = any(stage.lesion_weight for stage in recipe.active_stages.values())
+        boxes = self.data.boxes if wants_lesions else None
+        self.layers = prepared_images(
+            self.cache, self.data.examples, recipe.kind, recipe.preprocessing, boxes
+        )
+        return self.layers[:, 0]
+
+    def task(self, stage: str) -> Task:
+        settings = self.recipe.stages[stage]
+        outputs = self.labels
+        if settings.task == "findings":
+            outputs = settings.findings or finding_names(self.data.at(self.data.indices(stage)))
+            if not finding_names(self.data.at(self.data.indices(stage))):
+                raise DataError(f"the stage '{stage}' learns findings, but its data names none.")
+        network = self._with_head(outputs)
+        taught = self._teacher_logits(stage) if settings.task == "distil" else None
+        return ImageTask(network, self.recipe, stage, self.data, self.layers, outputs, taught)
+
+    def _with_head(self, outputs: list[str]) -> ImageNetwork:
+        """Return the network with a head for these outputs; rows of the same name carry over."""
+        recipe = self.recipe
+        if self.network is None and recipe.start_from:
+            parent = open_model(recipe.start_from)
+            self.network, self.outputs = load_image_network(parent), parent.spec.labels
+        elif self.network is None:
+            size, pretrained = recipe.preprocessing.size, recipe.pretrained
+            self.network = ImageNetwork(
+                recipe.architecture, size, len(outputs), pretrained=pretrained
+            )
+            self.outputs = outputs
+        if outputs != self.outputs:
+            old = self.network.head.cpu()
+            self.network.new_head(len(outputs))
+            if shared := [name for name in outputs if name in self.outputs]:
+                self.network.head[:-1].load_state_dict(old[:-1].state_dict())
+                rows = [[names.index(name) for name in shared] for names in (outputs, self.outputs)]
+                with torch.no_grad():
+                    pairs = zip(
+                        self.network.head[-1].parameters(), old[-1].parameters(), strict=True
+                    )
+                    for new_part, old_part in pairs:
+                        new_part[rows[0]] = old_part[rows[1]]
+            self.outputs = outputs
+        return self.network
+
+    def _teacher_logits(self, stage: str) -> Outputs:
+        """Ask the teacher once about each training image, and keep its answers."""
+        name = self.recipe.stages[stage].teacher
+        if name is None:
+            raise UsageError(f"the stage '{stage}' needs a teacher: --set teacher=MODEL")
+        teacher = open_model(name)
+        spec, own = teacher.spec, self.data.indices(stage, "train")
+        if spec.kind != self.recipe.kind or sorted(spec.labels) != sorted(self.labels):
+            raise UsageError(
+                f"the teacher is for {spec.kind} with the labels {', '.join(spec.labels)}; "
+                f"the recipe is for {self.recipe.kind} with {', '.join(self.labels)}."
+            )
+        images = prepared_images(self.cache, self.data.at(own), spec.kind, spec.preprocessing)
+        engine = Engine(teacher)
+        logits = np.zeros((len(self.data.examples), len(self.labels)), np.float32)
+        starts = range(0, len(own), CUDA_BATCH)
+        for start in with_progress(starts, "Asking the teacher", len(starts)):
+            batch = slice(start, start + CUDA_BATCH)
+            logits[own[batch]] = engine.scores(images[batch, 0])[0]
+        return logits[:, [spec.labels.index(label) for label in self.labels]]
+
+    def export(self, folder: Path, settings: Export) -> dict[str, Any]:
+        assert self.network is not None
+        network = self.network.cpu().eval()
+        onnx_graphs.save_weights(network, folder, settings.store)
+        export.export_scores(
+            network, network.size, folder, int8_too=settings.int8 and bool(self._held_out())
+        )
+        methods = export.export_maps(network, folder, settings.maps, settings.map_start)
+        return {"architecture": network.architecture, "map_methods": methods}
+
+    def _held_out(self) -> list[int]:
+        return self.data.indices(self.data.target, "val", "calibration")
+
+    def refine(self, model: ModelFolder) -> dict[str, Any]:
+        spec, engine = model.spec, Engine(model)
+
+        def decide(graph: str, images: Grey) -> Any:
+            """Return one number for the forced choice and the labels left, together."""
+            chances = probabilities(
+                engine.run(graph, pixels=images)[0], spec.labels, spec.calibration
+            )
+            left = possible(chances, spec.labels, spec.calibration)
+            return np.array(
+                [hash((row.argmax(), *kept)) for row, kept in zip(chances, left, strict=True)]
+            )
+
+        held_out = self._held_out()
+        spread = held_out[:: len(held_out) // MOST_INT8_IMAGES + 1]
+        settled: dict[str, Any] = {
+            "quantisation": export.settle_int8(model.path, self.layers[spread, 0], decide)
+        }
+        return settled

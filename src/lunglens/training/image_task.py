@@ -1,0 +1,133 @@
+"""A stage on single images: labels, findings or a teacher's answers."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lunglens.datasets import label_mask
+from lunglens.networks.image import ImageNetwork
+from lunglens.preprocess import Grey, body_mask, resize
+from lunglens.training import losses
+from lunglens.training.augment import augment
+from lunglens.training.data import TrainingSet
+from lunglens.training.recipe import Recipe
+from lunglens.training.sampling import draw_weights
+from lunglens.training.scoring import label_figures
+from lunglens.training.task import Batch, Outputs, Task
+
+# The last steps see whole images, as screening will.
+PATCH_DROP_UNTIL = 0.85
+
+
+class ImageTask(Task):
+    def __init__(
+        self,
+        network: ImageNetwork,
+        recipe: Recipe,
+        name: str,
+        data: TrainingSet,
+        layers: Grey,
+        outputs: list[str],
+        teacher_logits: Outputs | None = None,
+    ) -> None:
+        """`layers` and `teacher_logits` run beside `data.examples`."""
+        super().__init__()
+        self.network, self.layers = network, layers
+        self.stage, self.augmentation = recipe.stages[name], recipe.augmentation
+        self.train_indices = data.indices(name, "train")
+        self.validation_indices = data.indices(name, "val")
+        parts = np.array([data.parts[index].weight for index in self.train_indices])
+        self.weights = draw_weights(data.at(self.train_indices), self.stage) * parts
+        self.targets = _targets(data, name, recipe, outputs)
+        if teacher_logits is not None:
+            self.targets["teacher"] = teacher_logits
+        self.lesion_head = None
+        if self.stage.lesion_weight:
+            width = network.encoder.backbone.num_features
+            self.lesion_head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
+            self.targets["lesions_known"] = np.array(
+                [bool(e.mask or e.path in data.boxes or e.label == "normal") for e in data.examples]
+            )
+
+    def levels(self) -> Iterator[list[nn.Parameter]]:
+        yield from self.network.encoder.levels()
+        heads = [self.network.head, *([self.lesion_head] if self.lesion_head else [])]
+        yield [parameter for head in heads for parameter in head.parameters()]
+
+    def batch(self, indices: Sequence[int], random: np.random.Generator | None) -> Batch:
+        layers = self.layers[list(indices)]
+        if random and self.augmentation.blank_outside_body:
+            for image in layers[:, 0]:
+                if random.random() < self.augmentation.chance:
+                    image *= resize(body_mask(image).astype(np.uint8), *image.shape)
+        arrays = {name: values[list(indices)] for name, values in self.targets.items()}
+        return {name: torch.tensor(array) for name, array in (arrays | {"layers": layers}).items()}
+
+    def forward(self, batch: Batch, progress: float) -> Tensor:
+        device = batch["layers"].device
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            layers = augment(batch["layers"] / 255, self.augmentation)
+        kept = self._kept_patches(layers) if progress < PATCH_DROP_UNTIL else None
+        features, grid = self.network.encoder(layers[:, 0] * 255, kept)
+        logits = self.network.head(features).float()
+        loss = self._loss(logits, batch, self.stage.label_smoothing)
+        if self.stage.task == "distil":
+            taught = losses.teacher_loss(logits, batch["teacher"], self.stage.temperature)
+            loss = loss.lerp(taught, self.stage.teacher_weight)
+        if self.lesion_head:
+            lesions = self._lesion_targets(layers[:, 1:], batch["lesions_known"], grid, kept)
+            found = self.lesion_head(grid)[..., 0].float()
+            loss = loss + self.stage.lesion_weight * losses.known_only_loss(found, lesions)
+        return loss
+
+    def predict(self, batch: Batch) -> Tensor:
+        return self.network(batch["layers"][:, 0])[0]
+
+    def measure(self, outputs: Outputs, indices: Sequence[int]) -> dict[str, float]:
+        targets = {name: torch.tensor(rows[list(indices)]) for name, rows in self.targets.items()}
+        figures = {"loss": float(self._loss(torch.tensor(outputs), targets, 0))}
+        if "truth" in targets:
+            figures |= label_figures(outputs, targets["truth"].numpy())
+        return figures
+
+    def _loss(self, logits: Tensor, targets: Batch, smoothing: float) -> Tensor:
+        if self.stage.task == "findings":
+            return losses.known_only_loss(logits, targets["findings"])
+        return losses.label_loss(logits, targets["truth"], targets["held"], smoothing)
+
+    def _kept_patches(self, layers: Tensor) -> Tensor | None:
+        if not (self.stage.patch_drop and self.network.encoder.is_vit):
+            return None
+        count = self.network.encoder.backbone.patch_embed.num_patches
+        order = torch.rand(len(layers), count, device=layers.device).argsort(dim=1)
+        return order[:, : max(1, round(count * (1 - self.stage.patch_drop)))]
+
+    def _lesion_targets(
+        self, masks: Tensor, known: Tensor, grid: Tensor, kept: Tensor | None
+    ) -> Tensor:
+        """Return the share of each cell of the feature grid that is lesion; NaN where unknown."""
+        backbone = self.network.encoder.backbone
+        cells = grid.shape[1] if kept is None else backbone.patch_embed.num_patches
+        shares = functional.adaptive_avg_pool2d(masks, math.isqrt(cells)).flatten(1)
+        shares = shares.masked_fill(~known[:, None], torch.nan)
+        return shares if kept is None else shares.gather(1, kept)
+
+
+def _targets(
+    data: TrainingSet, name: str, recipe: Recipe, outputs: list[str]
+) -> dict[str, np.ndarray]:
+    """Return what the loss needs, with a row for every example of every stage."""
+    stage, own = recipe.stages[name], data.indices(name)
+    if stage.task == "findings":
+        return {"findings": losses.finding_targets(data.examples, outputs, stage)}
+    truth = np.zeros((len(data.examples), len(outputs)), dtype=bool)
+    truth[own] = label_mask(data.at(own), outputs)
+    held = np.ones_like(truth)
+    if stage.within_source:
+        for rows in (data.indices(name, "train"), data.indices(name, "val")):
+            held[rows] = losses.classes_held(data.at(rows), truth[rows])
+    return {"truth": truth, "held": held}

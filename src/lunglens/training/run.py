@@ -1,0 +1,116 @@
+"""A recipe's way from labelled data, through its stages, to a trained network."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from lightning.fabric import Fabric
+
+from lunglens.audit.leaks import require_no_leaks, same_image_pairs
+from lunglens.datasets import Split, canonical_label, class_names, label_mask, write_manifest
+from lunglens.errors import DataError
+from lunglens.evaluation.predictions import Predictions
+from lunglens.models.folder import ModelFolder
+from lunglens.progress import say
+from lunglens.training import run_folder
+from lunglens.training.curves import write_curves
+from lunglens.training.data import TrainingSet, assign_splits, gather, without_test_split
+from lunglens.training.finishing import held_out_answers, write_model
+from lunglens.training.image_learner import ImageLearner
+from lunglens.training.loop import StageRun, launch, predict
+from lunglens.training.recipe import Recipe
+from lunglens.training.task import Learner, Task
+
+LEARNERS: dict[str, type[Learner]] = {"xvitcos": ImageLearner}
+
+
+@dataclass(frozen=True)
+class Trained:
+    learner: Learner
+    task: Task  # of the last stage
+    fabric: Fabric
+
+    def answers(self, split: Split) -> Predictions:
+        """Return the network's uncalibrated answers on a split, without exporting it."""
+        learner, data = self.learner, self.learner.data
+        if not (indices := data.indices(data.target, split)):
+            raise DataError(f"the data has no {split} split to score.")
+        outputs = predict(self.fabric, self.task, indices, learner.recipe.target.batch_size)
+        return Predictions(
+            name=learner.recipe.name,
+            labels=learner.labels,
+            examples=data.at(indices),
+            answers=learner.answers(outputs, indices),
+        )
+
+
+def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
+    """Train or resume, and write `out`/model. Of several processes, only the first returns it.
+
+    With `folds`, the model learns from all folds. It is calibrated and measured on the answers
+    of one sibling for each fold, which did not see that fold.
+    """
+    trained = fit(recipe, data, out)
+    held_out = []
+    if recipe.folds and recipe.fold is None:
+        for fold in range(recipe.folds):
+            say(f"Fold {fold + 1} of {recipe.folds}")
+            folder = out / run_folder.FOLDS / str(fold)
+            sibling = fit(recipe.model_copy(update={"fold": fold}), data, folder, shared=out)
+            if sibling.fabric.is_global_zero:
+                held_out.append(held_out_answers(sibling.learner, folder / run_folder.MODEL))
+    if not trained.fabric.is_global_zero:
+        return None
+    model = write_model(trained.learner, out / run_folder.MODEL, held_out)
+    shutil.rmtree(out / run_folder.CACHE, ignore_errors=True)  # copies of patients' images
+    return model
+
+
+def fit(recipe: Recipe, data: Path, out: Path, shared: Path | None = None) -> Trained:
+    """Run every stage. Runs that name one `shared` folder reuse its images and finished stages."""
+    store = shared or out
+    examples = gather(recipe, data)
+    if recipe.folds:
+        examples = without_test_split(examples)
+    learner = LEARNERS[recipe.method](
+        recipe, examples, _labels(recipe, examples), store / run_folder.CACHE
+    )
+    run_folder.claim(out, recipe, examples)
+    _split_and_check(learner)
+    fabric = launch(recipe.hardware)
+    if fabric.is_global_zero:
+        for note in examples.notes:
+            say(note)
+        write_manifest(examples.at(examples.indices(examples.target)), out / "split.csv")
+
+    history, data_digest = {}, run_folder.data_digest(examples)
+    for name in recipe.active_stages:
+        torch.manual_seed(recipe.seed)
+        task = learner.task(name)
+        key = run_folder.digest([recipe.learning_settings(name), data_digest])
+        checkpoint = store / run_folder.CHECKPOINTS / f"{key}.safetensors"
+        history[name] = StageRun(fabric, task, recipe, name, out, checkpoint).run().history
+        if fabric.is_global_zero:
+            write_curves(history, out)
+    return Trained(learner, task, fabric)
+
+
+def _labels(recipe: Recipe, data: TrainingSet) -> list[str]:
+    """Return the model's labels, having checked that every labelled example fits them."""
+    labels = list(map(canonical_label, recipe.labels))
+    labels = labels or class_names(data.at(data.indices(data.target)))
+    if len(labels) < 2:
+        raise DataError(f"a model needs two labels or more; the data has {len(labels)}.")
+    for name, stage in recipe.active_stages.items():
+        if stage.task != "findings":
+            label_mask(data.at(data.indices(name)), labels)
+    return labels
+
+
+def _split_and_check(learner: Learner) -> None:
+    data = learner.data
+    require_no_leaks(data.examples, None)  # quick, so before any image is decoded
+    images = learner.prepare()
+    assign_splits(data, learner.recipe, same_image_pairs(data.examples, images))
+    require_no_leaks(data.examples, images)
