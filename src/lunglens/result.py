@@ -1,9 +1,9 @@
 """The answer for one study, and the evidence behind it."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
-from pydantic import BaseModel, Field, InstanceOf
+from pydantic import AfterValidator, BaseModel, Field, InstanceOf
 
 from lunglens.study import Kind
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Status: TypeAlias = Literal["decided", "uncertain", "refused", "error"]
+# A file name in another encoding holds lone surrogates, which no JSON, page or database takes.
+Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,7 @@ class SliceScore(BaseModel):
     """One slice that was read. A higher score speaks more for disease."""
 
     index: int
-    file: str
+    file: Text
     score: float
     dropped: bool = False  # left out of the scan's answer as an outlier
     importance: float | None = None  # CCAT's weight for this slice
@@ -66,15 +68,15 @@ class Result(BaseModel):
     """The answer for one study. docs/results.md describes each field."""
 
     id: str
-    source: str
+    source: Text
     kind: Kind | None = None
     status: Status
     label: str | None = None
     possible: list[str] = []
     most_likely: str | None = None
     probabilities: dict[str, float] | None = None
-    reason: str
-    notes: list[str] = []
+    reason: Text
+    notes: list[Text] = []
     heatmap: str | None = None
     model: ModelRef | None = None
     study_uid: str | None = None

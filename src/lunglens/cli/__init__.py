@@ -1,5 +1,6 @@
 """The command line: one thin module per command, each importing its work only when run."""
 
+import io
 import sys
 
 import typer
@@ -27,6 +28,8 @@ app.command()(models)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file name may not fit the output's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except LungLensError as error:
