@@ -48,6 +48,12 @@ def test_the_files_hold_every_study_in_input_order(tmp_path):
     assert len(list(tmp_path.glob("heatmaps/*.png"))) == 3
 
 
+def test_a_file_name_in_another_encoding_is_escaped(tmp_path):
+    name = "M\udcfcller.png"
+    write_folder(tmp_path, [xray("a", source=name)], [LeftOut(source=name, reason="")])
+    assert rows_of(tmp_path)[0]["source"] == r"M\udcfcller.png"
+
+
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-a", "@SUM(A1)", "\tx", "  =1"])
 def test_formulas_stay_text(tmp_path, text):
     assert rows_of(write_folder(tmp_path, [xray("a", source=text)]))[0]["source"] == f"'{text}"

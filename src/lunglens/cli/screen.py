@@ -33,7 +33,7 @@ def screen(
     paths: Annotated[
         list[Path],
         Argument(
-            metavar="PATH...",
+            metavar="PATH",
             help="DICOM, NIfTI or picture files, folders or zips.",
             readable=False,
         ),
@@ -47,7 +47,10 @@ def screen(
         ),
     ] = None,
     kind: Annotated[
-        Kind | None, Option("--as", help="What the input is, where its files do not say.")
+        Kind | None,
+        Option(
+            "--as", metavar="KIND", help="xray, ct-slice or ct-scan, where the files do not say."
+        ),
     ] = None,
     out: Annotated[
         Path | None,
@@ -75,19 +78,21 @@ def screen(
     map_method: Annotated[
         Literal["attribution", "generic", "rollout", "gradcam"] | None,
         Option(
-            help="How relevance is computed.",
+            metavar="NAME",
+            help="attribution, generic, rollout or gradcam.",
             show_default="the model's first",
             rich_help_panel=MAPS,
         ),
     ] = None,
     colour_map: Annotated[
         ColourMap,
-        Option("--colour-map", "--colormap", help="jet is the paper's.", rich_help_panel=MAPS),
+        Option(metavar="NAME", help="inferno, viridis, or the paper's jet.", rich_help_panel=MAPS),
     ] = DEFAULT_COLOUR_MAP,
     workers: Annotated[
         int | None,
         Option(
             min=1,
+            metavar="N",
             help="Processes that decode.",
             show_default="one per core",
             rich_help_panel=ARCHIVES,
@@ -102,8 +107,10 @@ def screen(
 ) -> None:
     """Screen X-rays and CT scans, and write their answers, heatmaps and a report.
 
-    An interrupted run resumes when given again. The exit status is 0 if every study was screened, 1 if any was refused or failed, and 2 for wrong usage.
-    """  # noqa: E501 (help keeps line breaks)
+    An interrupted run resumes when the same command is given again.
+
+    Exit status: 0 if every study was screened, 1 if any was refused or failed, 2 for wrong usage.
+    """
     if no_heatmap and (all_classes or map_method):
         raise UsageError("--no-heatmap cannot go with --all-classes or --map-method.")
     if out is None and (dicom or not as_json):
@@ -117,6 +124,7 @@ def screen(
             if out is None:
                 studies = (study for study in found if not isinstance(study, LeftOut))
                 all_screened = _follow(screener.screen(studies), total, as_json, out)
+                left_out.mention()
             else:
                 from lunglens.reports.folder import ResultsFolder
 
@@ -129,12 +137,16 @@ def screen(
                     all_screened = _follow(
                         folder.record(found, screener.screen), total, as_json, out
                     )
-                    _conclude(folder, as_json)
+                    folder.finish()
+                    _conclude(folder, left_out, as_json)
+    except KeyboardInterrupt:
+        if out:
+            _say("Interrupted. Run the same command again to resume.")
+        raise
     except BrokenPipeError:
         raise  # Typer ends quietly, as a pipeline expects
     except OSError as error:
         raise UsageError(f"{error}. Mend that, and run the same command again.") from error
-    left_out.mention()
     raise typer.Exit(0 if all_screened else NOT_ALL_SCREENED)
 
 
@@ -216,30 +228,29 @@ def _follow(
     results: Iterable["Result"], total: int | None, as_json: bool, out: Path | None
 ) -> bool:
     """Run the screening to its end, and return whether every study was screened."""
-    from lunglens.progress import with_progress
+    # JSON lines on a terminal are progress enough, and a bar would garble them.
+    if sys.stderr.isatty() and not (as_json and sys.stdout.isatty()):
+        from lunglens.progress import with_progress
 
+        results = with_progress(results, "Screening", total)
     all_screened = True
-    stdout = sys.stdout  # the progress bar diverts it to standard error
-    # Lines on a terminal are progress enough, and a bar would garble them.
-    for result in (
-        results if as_json and stdout.isatty() else with_progress(results, "Screening", total)
-    ):
+    for result in results:
         all_screened &= result.status in ("decided", "uncertain")
         if as_json:
             fields = result.model_dump(mode="json")
             if out and result.heatmap:
                 fields["heatmap"] = str(out / result.heatmap)
-            print(json.dumps(fields), file=stdout, flush=True)
+            print(json.dumps(fields), flush=True)
     return all_screened
 
 
-def _conclude(folder: "ResultsFolder", as_json: bool) -> None:
+def _conclude(folder: "ResultsFolder", left_out: _LeftOutTally, as_json: bool) -> None:
     from lunglens.reports.folder import CSV, REPORT
 
     if not as_json:
         from lunglens.reports.console import print_table
 
         print_table(folder.journal)
-    folder.finish()
+    left_out.mention()
     places = f"Report: {folder.path / REPORT}\nTable:  {folder.path / CSV}"
     print(places, file=sys.stderr if as_json else sys.stdout)

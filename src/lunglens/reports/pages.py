@@ -7,6 +7,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from lunglens.decide.statements import describe_calibration
+
 HERE = Path(__file__).parent
 STATIC = HERE / "static"
 
@@ -27,7 +29,7 @@ _environment = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_environment.globals["asset"] = _asset
+_environment.globals.update(asset=_asset, describe_calibration=describe_calibration)
 _environment.filters["data_uri"] = data_uri
 _environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # and keep the keys' order
 

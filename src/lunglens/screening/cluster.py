@@ -56,7 +56,7 @@ class ClusterScreener:
 
     def screen(self, studies: Iterable[Study | Rejected]) -> Iterator[Result]:
         """Yield a result for each study. Dask gives a lost worker's tasks to another."""
-        running: deque[tuple[Batch, Future]] = deque()
+        running: deque[tuple[Batch, Future[list[Result]]]] = deque()
         try:
             for batch in _batches(studies):
                 task = self._client.submit(_screen, batch, self._model, *self._settings, pure=False)
@@ -70,7 +70,7 @@ class ClusterScreener:
                 f"the Dask cluster failed ({error}). Run the same command again to resume."
             ) from error
 
-    def _collect(self, batch: Batch, task: Future) -> list[Result]:
+    def _collect(self, batch: Batch, task: Future[list[Result]]) -> list[Result]:
         try:
             results: list[Result] = task.result()
         except KilledWorker:

@@ -2,7 +2,7 @@
 "use strict";
 
 (() => {
-  const { element, percent, fileName, KINDS } = LungLens;
+  const { element, studyRow, KINDS } = LungLens;
   const PAGE = 100;
   const byId = (id) => document.getElementById(id);
   const all = JSON.parse(byId("results").textContent);
@@ -13,22 +13,9 @@
   let shown = all;
   let chosen = null;
 
-  function row(study, at) {
-    const name = fileName(study.source);
-    const folder = study.source.slice(0, study.source.lastIndexOf(name));
-    return element(
-      "button", { class: `study ${study.group}`, title: study.source, tabindex: -1, onclick: () => choose(at) },
-      element("b", {}, name),
-      element("span", { class: "finding" }, study.finding != null && percent(study.finding)),
-      element("span", { class: "verdict" }, study.headline),
-      element("span", { class: "kind" }, KINDS[study.kind]),
-      folder && element("span", { class: "folder" }, element("bdi", {}, folder)),
-    );
-  }
-
   function addPage() {
     const from = list.children.length;
-    list.append(...shown.slice(from, from + PAGE).map((study, offset) => row(study, from + offset)));
+    list.append(...shown.slice(from, from + PAGE).map((study, offset) => studyRow(study, () => choose(from + offset))));
   }
 
   function choose(at) {

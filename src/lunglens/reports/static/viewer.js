@@ -23,6 +23,20 @@ var LungLens = LungLens || {};
 
   const fileName = (source) => source.split(/[\\/]/).filter(Boolean).at(-1) ?? source;
 
+  /** A worklist's row. It is outside the tab order until the list makes it the chosen one. */
+  function studyRow(study, onclick) {
+    const name = fileName(study.source);
+    const folder = study.source.slice(0, study.source.lastIndexOf(name));
+    return element(
+      "button", { class: `study ${study.group}`, title: study.source, tabindex: -1, onclick },
+      element("b", {}, name),
+      element("span", { class: "finding" }, study.finding != null && percent(study.finding)),
+      element("span", { class: "verdict" }, study.headline),
+      element("span", { class: "kind" }, KINDS[study.kind]),
+      folder && element("span", { class: "folder" }, element("bdi", {}, folder)),
+    );
+  }
+
   function answerPanel(data) {
     const bar = ([label, probability]) => element(
       "label", { class: `probability${data.possible.includes(label) ? " possible" : ""}` },
@@ -269,5 +283,5 @@ var LungLens = LungLens || {};
     return [left + ((right - left) * (at % width)) / width, top + ((bottom - top) * Math.floor(at / width)) / height];
   }
 
-  Object.assign(LungLens, { KINDS, fileName, createViewer: (root) => new Viewer(root) });
+  Object.assign(LungLens, { KINDS, fileName, studyRow, createViewer: (root) => new Viewer(root) });
 })();

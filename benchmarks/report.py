@@ -1,0 +1,62 @@
+"""Writing the results of 500 and 5,000 X-rays, and opening their report in Chromium."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from playwright.sync_api import Browser, sync_playwright
+from pydicom.data import get_testdata_file
+
+from benchmarks.harness import Row, measure
+from lunglens.read import open_study
+from lunglens.reports.folder import REPORT, ResultsFolder
+from lunglens.result import Evidence, Result
+from lunglens.screening import Screener
+from lunglens.study import Rejected, Study
+
+
+def run(quick: bool) -> Iterable[Row]:
+    """Screen one real radiograph, then time the output alone on copies of its result."""
+    with Screener() as screener, sync_playwright() as playwright:
+        [result] = screener.screen([open_study(get_testdata_file("RG1_UNCR.dcm", download=False))])
+        plain = result.model_copy(update={"evidence": Evidence()})
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for count in (10, 100) if quick else (500, 5000):
+            with tempfile.TemporaryDirectory() as scratch:
+                for name, template in (("without", plain), ("with", result)):
+                    out = Path(scratch, name)
+                    cost = measure(partial(_write, out, template, count, screener))
+                    yield Row(
+                        work=f"Writing the results of {count:,} X-rays, {name} heatmaps",
+                        ours=cost,
+                        note=f"{1000 * cost.seconds / count:.1f} ms a study",
+                    )
+                yield Row(
+                    work=f"Opening the report of {count:,} X-rays, to its first image",
+                    ours=measure(partial(_open, browser, out / REPORT), repeats=3),
+                    note=f"{(out / REPORT).stat().st_size / 1e6:.0f} MB page",
+                )
+
+
+def _write(out: Path, template: Result, count: int, screener: Screener) -> None:
+    def copies(studies: Iterable[Study | Rejected]) -> Iterator[Result]:
+        for study in studies:
+            yield template.model_copy(update={"id": study.id, "source": study.source})
+
+    found = (
+        Rejected(id=f"{n:012}", source=f"exports/{n}.dcm", status="error", reason="")
+        for n in range(count)
+    )
+    with closing(ResultsFolder(out, "", screener.folder_for)) as folder:
+        for _ in folder.record(found, copies):
+            pass
+        folder.finish()
+
+
+def _open(browser: Browser, report: Path) -> None:
+    with browser.new_page() as page:
+        page.goto(report.as_uri())
+        page.wait_for_selector(".panes:visible")
