@@ -7,8 +7,12 @@ import typer
 
 from lunglens.cli import grid, train
 from lunglens.cli.audit import audit
+from lunglens.cli.calibrate import calibrate
+from lunglens.cli.evaluate import evaluate
+from lunglens.cli.inspect import inspect
 from lunglens.cli.models import models
 from lunglens.cli.screen import screen
+from lunglens.cli.serve import serve
 from lunglens.errors import LungLensError
 
 WRONG_USAGE = 2
@@ -21,10 +25,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(screen)
+app.command()(inspect)
 app.command()(audit)
 app.command(epilog=train.EPILOG)(train.train)
 app.command(epilog=grid.EPILOG)(grid.grid)
+app.command()(evaluate)
+app.command()(calibrate)
 app.command()(models)
+app.command()(serve)
 
 
 def main() -> None:

@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from lunglens.datasets import Dataset, Example
+from lunglens.datasets import Dataset, Example, load_dataset
 from lunglens.datasets.fingerprint import overlap, write_fingerprint
 from lunglens.decide.calibration import DEFAULT_COVERAGE, Calibration
 from lunglens.decide.fitting import fit_calibration
-from lunglens.decide.separation import Scored
 from lunglens.decide.statements import UNNAMED_SOURCE
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
@@ -45,12 +42,13 @@ def calibrate_in_place(
 
 
 def calibrate_copy(
-    model_name: str | Path, dataset: Dataset, out: Path, *, coverage: float = DEFAULT_COVERAGE
+    model_name: str | Path, data: str | Path, out: Path, *, coverage: float = DEFAULT_COVERAGE
 ) -> Recalibrated:
     """Write to `out` a copy of a model that is calibrated on a site's own studies."""
     model = open_model(model_name)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} already exists. Give a new or empty folder with --out.")
+    dataset = load_dataset(data, kind=model.spec.kind)
     examples, notes = _usable(model, dataset)
     calibration, used, unscored = _fit(model, examples, coverage)
     card = model.spec.card
@@ -110,22 +108,14 @@ def _fit(
     if not fitting:
         raise DataError("there is no study to calibrate on.")
     everything = predict(model, fitting)
-    used = everything.where(
-        index for index, answer in enumerate(everything.answers) if answer.logits is not None
-    )
+    used = everything.with_logits()
     notes = _unscored_notes(everything)
     if not used.examples:
         raise DataError(f"{model.spec.name} gave no scores to calibrate. {' '.join(notes)}")
-    scored = Scored(
-        labels=used.labels,
-        logits=np.array([answer.logits for answer in used.answers], dtype=np.float64),
-        truth=used.truth,
-        patients=used.patients,
-        sources=used.sources,
-    )
     learned = model.spec.training_data.sources if model.spec.training_data else []
     unseen = set(used.sources.tolist()) - {*learned, UNNAMED_SOURCE} if learned else set()
-    return fit_calibration(scored, coverage=coverage, unseen_sources=unseen), used.examples, notes
+    calibration = fit_calibration(used.for_fitting(), coverage=coverage, unseen_sources=unseen)
+    return calibration, used.examples, notes
 
 
 def _unscored_notes(predictions: Predictions) -> list[str]:

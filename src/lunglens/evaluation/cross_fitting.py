@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from lunglens.decide.calibration import Calibration
 from lunglens.decide.fitting import fit_calibration
-from lunglens.decide.separation import Scored
 from lunglens.decide.verdict import verdict
 from lunglens.evaluation.predictions import Answer, Predictions
 
@@ -30,15 +27,7 @@ def joined(parts: Sequence[Predictions]) -> Predictions:
 
 
 def _calibration(predictions: Predictions) -> Calibration:
-    used = predictions.where(i for i, a in enumerate(predictions.answers) if a.logits is not None)
-    scored = Scored(
-        labels=used.labels,
-        logits=np.array([answer.logits for answer in used.answers], dtype=np.float64),
-        truth=used.truth,
-        patients=used.patients,
-        sources=used.sources,
-    )
-    return fit_calibration(scored)
+    return fit_calibration(predictions.for_fitting())
 
 
 def _judged(predictions: Predictions, calibration: Calibration) -> Predictions:

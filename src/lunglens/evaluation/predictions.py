@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from lunglens.datasets import Example, label_mask
 from lunglens.datasets.labels import allowed_classes, canonical_label
 from lunglens.decide.calibration import softmax
+from lunglens.decide.separation import Scored
 from lunglens.decide.statements import UNNAMED_SOURCE
 from lunglens.errors import LungLensError
 from lunglens.metrics import NO_ANSWER, Flags, Floats, Indices, codes
@@ -97,6 +98,20 @@ class Predictions:
             self,
             examples=[self.examples[position] for position in positions],
             answers=[self.answers[position] for position in positions],
+        )
+
+    def with_logits(self) -> "Predictions":
+        return self.where(i for i, answer in enumerate(self.answers) if answer.logits is not None)
+
+    def for_fitting(self) -> Scored:
+        """Return what a calibration is fitted on."""
+        used = self.with_logits()
+        return Scored(
+            labels=self.labels,
+            logits=np.array([answer.logits for answer in used.answers], dtype=np.float64),
+            truth=used.truth,
+            patients=used.patients,
+            sources=used.sources,
         )
 
     def by_patient(self) -> "Predictions":

@@ -1,0 +1,81 @@
+"""`lunglens evaluate`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def evaluate(
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="A starter's name, a model folder, or any tool's table of predictions."
+        ),
+    ],
+    data: Annotated[
+        Path | None,
+        typer.Argument(help="Labelled studies. A table with a column of true labels needs none."),
+    ] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(
+            help="train, val, test, calibration, fold-N or all.",
+            show_default="test, or all if there is none",
+        ),
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(help="The folder for metrics.json, predictions.csv and report.html.")
+    ] = Path("lunglens-evaluation"),
+    by: Annotated[
+        list[str] | None,
+        typer.Option(help="A column to give subgroups by, besides source, view, sex and age."),
+    ] = None,
+    prevalence: Annotated[
+        float, typer.Option(help="The prevalence at which predictive values are stated.")
+    ] = 0.05,
+    against: Annotated[
+        str | None, typer.Option(help="A second model or table, for a paired comparison.")
+    ] = None,
+    boxes: Annotated[
+        Path | None, typer.Option(help="A table of lesion boxes, to test where heatmaps point.")
+    ] = None,
+    heatmap_images: Annotated[
+        int, typer.Option(min=0, help="How many images test the heatmaps' faithfulness.")
+    ] = 16,
+) -> None:
+    """Measure a model on labelled studies, with intervals, subgroups and an offline report."""
+    from lunglens.evaluation import evaluating, report
+    from lunglens.reports.console import printable
+
+    report.check_folder(out)
+    options = evaluating.Options(
+        split=split,
+        by=by or (),
+        prevalence=prevalence,
+        against=against,
+        boxes=boxes,
+        heatmap_images=heatmap_images,
+    )
+    evaluated = evaluating.evaluate(model, data, options)
+    earlier = report.write_evaluation(evaluated, out)
+
+    figures = evaluated.figures
+    width = max(map(len, figures.key_figures))
+    lines = [
+        f"{figures.model} on {figures.data} ({figures.split}): "
+        f"{figures.studies:,} studies of {figures.patients:,} patients, with 95% intervals",
+        *(
+            f"  {name:{width}}  {each.value:.3f}  ({each.low:.3f} to {each.high:.3f})"
+            for name, each in figures.key_figures.items()
+        ),
+        *figures.warnings,
+    ]
+    if figures.comparison and (gain := figures.comparison.differences.get("Accuracy")):
+        lines.append(
+            f"Accuracy minus that of {figures.comparison.other}: "
+            f"{gain.value:+.3f} ({gain.low:+.3f} to {gain.high:+.3f})"
+        )
+    if earlier:
+        lines.append(f"The earlier evaluation is now in {earlier}")
+    print(*map(printable, [*lines, f"Report: {out / report.REPORT}"]), sep="\n")

@@ -1,0 +1,209 @@
+"""Tables of predictions: read from any tool, and written so that they can be read back."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import get_args
+
+from lunglens.datasets import Example, canonical_label, class_names
+from lunglens.datasets.labels import NOT_COVID, USUAL_ORDER
+from lunglens.datasets.manifest import ALIASES
+from lunglens.datasets.splits import SPELLINGS
+from lunglens.datasets.tables import Row, Table, column_name, csv_text, known, number, read_table
+from lunglens.errors import DataError
+from lunglens.evaluation.predictions import OTHER_FINDINGS, Answer, Predictions
+from lunglens.result import Status
+
+FORMAT_VERSION = 1
+SCORE_PREFIXES = ("p_", "prob_", "probability_", "score_")
+PREDICTION_ALIASES = {
+    **ALIASES,
+    **dict.fromkeys(("truth", "true_label", "ground_truth", "y_true", "target"), "label"),
+    **dict.fromkeys(
+        ("most_likely", "predicted", "predicted_label", "predicted_class", "pred", "y_pred"),
+        "prediction",
+    ),
+}
+OWN_COLUMNS = ("path", "label", "patient", "split", "source", "format_version")
+ANSWER_COLUMNS = ("prediction", "status", "possible", "reason")
+SUM_TOLERANCE = 0.02  # probabilities rounded to two digits
+
+
+def read_predictions(path: Path, examples: Sequence[Example] | None = None) -> Predictions:
+    """Read a table's answers for the examples or, without any, for the table's own labels."""
+    table = read_table(path, ["prediction", "label", "path"], PREDICTION_ALIASES)
+    versions = {row.cells.get("format_version", "") for row in table.rows}
+    if any(version.isdecimal() and int(version) > FORMAT_VERSION for version in versions):
+        raise DataError(f"{path} was written by a newer LungLens. Upgrade to read it.")
+    # In the output of `lunglens screen`, `label` is the answer and `source` the file.
+    screened = "model_sha256" in table.columns
+    rows: Sequence[Row | None]
+    if examples is not None:
+        rows = _joined(table, "source" if screened else "path", examples)
+    elif "label" in table.columns and not screened and table.rows:
+        rows, examples = table.rows, _own_examples(table)
+    else:
+        raise DataError(
+            f"{path} holds no true labels. Give it a column named label, or name the labelled "
+            "data after it."
+        )
+    labels, score_columns = _labels(table, examples)
+    missing = Answer("error", reason=f"{path.name} has no row for it.")
+    answers = [_answer(table, row, labels, score_columns) if row else missing for row in rows]
+    table.problems.raise_if_any()
+    return Predictions(name=path.name, labels=labels, examples=examples, answers=answers)
+
+
+def predictions_csv(predictions: Predictions) -> str:
+    """Return one row for each study, with its truth and its answer."""
+    header = [*OWN_COLUMNS, *ANSWER_COLUMNS, *(f"p_{label}" for label in predictions.labels)]
+    rows = (
+        [
+            *(str(example.path), example.label, example.patient if example.patient_known else ""),
+            *(example.split, example.source, FORMAT_VERSION),
+            *(answer.most_likely, answer.status, "|".join(answer.possible), answer.reason),
+            *(answer.scores or [None] * len(predictions.labels)),
+        ]
+        for example, answer in zip(predictions.examples, predictions.answers, strict=True)
+    )
+    return csv_text([header, *rows])
+
+
+def _own_examples(table: Table) -> list[Example]:
+    examples, paths = [], set()
+    for row in table.rows:
+        cells = {name: known(cell) for name, cell in row.cells.items()}
+        path, split = cells.get("path") or f"row {row.number}", cells.get("split", "").lower()
+        if not cells["label"]:
+            table.problems.add(row.number, "no label", path)
+        if split and split not in SPELLINGS:
+            table.problems.add(
+                row.number, "the split is not train, val, test or calibration", split
+            )
+        if path in paths:
+            table.problems.add(row.number, "a second prediction for one study", path)
+        paths.add(path)
+        examples.append(
+            Example(
+                path=Path(path),
+                label=canonical_label(cells["label"]) or None,
+                patient=cells.get("patient", ""),
+                split=SPELLINGS.get(split),
+                source=cells.get("source") or None,
+                columns={name: cell for name, cell in cells.items() if name not in OWN_COLUMNS},
+                row=row.number,
+            )
+        )
+    return examples
+
+
+def _joined(table: Table, column: str, examples: Sequence[Example]) -> list[Row | None]:
+    """Give each example the row whose path ends most like its own, as tools run from anywhere."""
+    if column not in table.columns:
+        raise DataError(f"{table.path} needs a column named path, to be joined to the data.")
+    ending_in: dict[tuple[str, ...], set[Path]] = defaultdict(set)
+    for example in examples:
+        parts = example.path.parts
+        for start in range(len(parts)):
+            ending_in[parts[start:]].add(example.path)
+    claims: dict[Path, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in table.rows:
+        parts = PurePosixPath(row.cells[column].replace("\\", "/")).parts
+        ending = next((parts[at:] for at in range(len(parts)) if parts[at:] in ending_in), None)
+        if ending and len(ending_in[ending]) == 1:
+            claims[min(ending_in[ending])][len(ending)].append(row)
+        elif ending == parts:
+            cause = "several studies' paths end like this; write more of the path"
+            table.problems.add(row.number, cause, row.cells[column])
+    best = {path: by_length[max(by_length)] for path, by_length in claims.items()}
+    for _, *others in best.values():
+        for row in others:
+            table.problems.add(row.number, "a second prediction for one study", row.cells[column])
+    table.problems.raise_if_any()
+    if not best:
+        raise DataError(
+            f"no path in {table.path} is one of the data's, such as {examples[0].path}."
+        )
+    return [best[example.path][0] if example.path in best else None for example in examples]
+
+
+def _labels(table: Table, examples: Sequence[Example]) -> tuple[list[str], dict[str, str]]:
+    """Return the tool's classes, and the column of scores for each that has one."""
+    true = [label for label in class_names(examples) if label != OTHER_FINDINGS]
+    said = {canonical_label(known(row.cells.get("prediction", ""))) for row in table.rows} - {""}
+    by_heading = {
+        column_name(label): label for label in (*USUAL_ORDER, OTHER_FINDINGS, *true, *said)
+    }
+    score_columns: dict[str, str] = {}
+    for column in table.columns:
+        ending = column.partition("_")[2] if column.startswith(SCORE_PREFIXES) else ""
+        if label := by_heading.get(column_name(canonical_label(ending))):
+            if score_columns.setdefault(label, column) != column:
+                raise DataError(
+                    f"{table.path}: {score_columns[label]} and {column} are one class's."
+                )
+    if "prediction" not in table.columns and not score_columns:
+        raise DataError(
+            f"{table.path} needs a column named prediction, or one of probabilities for each "
+            f"class, such as p_{true[-1] if true else 'covid'}."
+        )
+    # A name that nothing else knows, such as 2 among words, is a fault of its row and no class.
+    names = {*score_columns, *said.intersection([*USUAL_ORDER, OTHER_FINDINGS, *true])}
+    if names.intersection(NOT_COVID) and "covid" in {*names, *true}:
+        names.add("covid")
+    elif len(score_columns) < 2:
+        names.update(true)
+    labels = class_names(Example(path=table.path, label=name) for name in names)
+    if len(labels) < 2:
+        raise DataError(f"{table.path} and its labels name fewer than two classes.")
+    unscored = [label for label in labels if label not in score_columns]
+    if score_columns and unscored and len(labels) > 2:
+        raise DataError(f"{table.path} has probabilities, but no column p_{unscored[0]}.")
+    return labels, score_columns
+
+
+def _answer(
+    table: Table, row: Row, labels: Sequence[str], score_columns: Mapping[str, str]
+) -> Answer:
+    cells = {name: known(row.cells.get(name, "")) for name in ANSWER_COLUMNS}
+    status = next((each for each in get_args(Status) if each == cells["status"].lower()), None)
+    choice = canonical_label(cells["prediction"]) or None
+    possible = canonical_label(cells["possible"]).split("|") if cells["possible"] else []
+    if cells["status"] and not status:
+        cause = "the status is not decided, uncertain, refused or error"
+        table.problems.add(row.number, cause, cells["status"])
+    for name in filter(None, {choice, *possible}.difference(labels)):
+        table.problems.add(row.number, f"the answer is none of {', '.join(labels)}", name)
+    scores = _scores(table, row, labels, score_columns)
+    if status in ("refused", "error") or not (choice or scores or status):
+        return Answer(status or "error", reason=cells["reason"] or "The table gives no answer.")
+    if scores and not choice and "prediction" not in table.columns:
+        choice = labels[scores.index(max(scores))]
+    if not possible:
+        possible = [choice] if choice and status != "uncertain" else list(labels)
+    return Answer(
+        "decided" if len(possible) == 1 else "uncertain",
+        choice,
+        possible,
+        scores,
+        are_probabilities=abs(sum(scores or ()) - 1) <= SUM_TOLERANCE,
+        reason=cells["reason"],
+    )
+
+
+def _scores(
+    table: Table, row: Row, labels: Sequence[str], score_columns: Mapping[str, str]
+) -> list[float] | None:
+    cells = {label: known(row.cells[column]) for label, column in score_columns.items()}
+    if not any(cells.values()):
+        return None
+    given = {}
+    for label, cell in cells.items():
+        try:
+            given[label] = number(cell.rstrip("% ")) / (100 if cell.endswith("%") else 1)
+        except ValueError:
+            given[label] = -1
+        if not 0 <= given[label] <= 1:
+            cause = f"{score_columns[label]} is not a number from 0 to 1"
+            table.problems.add(row.number, cause, cell)
+    return [given.get(label, 1 - sum(given.values())) for label in labels]
