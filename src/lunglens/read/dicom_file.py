@@ -6,6 +6,7 @@ import struct
 import sys
 import warnings
 import zlib
+from pathlib import PurePath
 from typing import IO, Any, BinaryIO, cast
 
 from lunglens.errors import ReadError
@@ -97,6 +98,17 @@ def check_pixel_data(stream: IO[bytes], size: int, dataset: Dataset) -> None:
             return  # some writers leave the delimiter out
         stream.seek(length, os.SEEK_CUR)
     raise cut
+
+
+def indexed_paths(index: File) -> list[PurePath]:
+    """Return the files that a DICOMDIR lists, relative to its folder."""
+    records = read_dicom(index).get("DirectoryRecordSequence") or ()
+    paths = [
+        PurePath(*parts) for record in records if (parts := listed(record, "ReferencedFileID"))
+    ]
+    if not paths:
+        raise ReadError("The DICOMDIR lists no files; give its folder instead.")
+    return paths
 
 
 def listed(dataset: Dataset, keyword: str) -> list[Any]:

@@ -6,6 +6,7 @@ import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path, PurePath, PureWindowsPath
 from typing import TypeAlias
 from zipfile import ZipInfo
@@ -25,6 +26,13 @@ OTHER_IMAGE_SUFFIX = re.compile(r"\.(mha|mhd|nrrd|hdr|heic|avif|7z|rar|tar|tgz|g
 WORD_SUFFIX = re.compile(r"\.\d?[a-z]\w*$", re.IGNORECASE)  # unlike the end of a UID
 OFFICE_ENTRIES = {"[Content_Types].xml", "mimetype", "META-INF/MANIFEST.MF"}
 ENCRYPTED_FLAG = 1
+RESULTS_MARKER = ".lunglens-journal"  # in an output folder; never opened, as it holds a lock
+RESULTS_NAMES = re.compile(
+    r"heatmaps|report-images|dicom-results|earlier|results\.(csv|json)|report\.html|\.lunglens-.*"
+)
+
+ALREADY_READ = "Already read under another path."
+SYSTEM_FILE = "A hidden or system file."
 
 natural_order = natsort_keygen(alg=ns.IGNORECASE)
 
@@ -49,23 +57,55 @@ def is_system_file(name: str) -> bool:
     return name.startswith(".") or name.lower() in SYSTEM_NAMES
 
 
+def _parent_of_file(path: Path) -> str | None:
+    return None if os.path.isdir(path) else str(path.parent)  # noqa: PTH112 (this never raises)
+
+
 class Walk:
     """One pass over some paths. No file or folder is visited twice."""
 
     def __init__(self) -> None:
-        self._seen: set[str] = set()
+        self._seen: set[str] = set()  # folders, and files that were named
         self._unpacked_bytes: dict[str, int] = defaultdict(int)
 
     def paths(self, paths: Iterable[str | Path]) -> Iterator[Walked]:
-        named = Folder("", named=True)
-        for path in map(Path, paths):
-            if named.files and (str(path.parent) != named.source or os.path.isdir(path)):  # noqa: PTH112
-                yield named
-                named = Folder("", named=True)
-            named.source = str(path.parent)
-            yield from self._entry(str(path), os.path.realpath(path), named, ())
-        if named.files:
+        for parent, run in groupby(map(Path, paths), _parent_of_file):
+            named = Folder(parent or "", named=True)
+            for path in run:
+                if parent and path.name.upper() == "DICOMDIR":
+                    yield from self._indexed(path)
+                elif parent and not self._is_new(Path(os.path.realpath(parent), path.name)):
+                    yield LeftOut(source=str(path), reason=ALREADY_READ)
+                else:
+                    yield from self._entry(str(path), os.path.realpath(path), named, ())
+            named.files.sort(key=lambda entry: natural_order(entry[0].name))
             yield named
+
+    def _is_new(self, file: Path) -> bool:
+        is_new = self._seen.isdisjoint((str(file), str(file.parent)))
+        self._seen.add(str(file))
+        return is_new
+
+    def _indexed(self, index: Path) -> Iterator[Walked]:
+        """Yield the files that a DICOMDIR lists. Discs often change the names' letter case."""
+        from lunglens.read.dicom_file import indexed_paths
+
+        try:
+            with reading():
+                listed = indexed_paths(File(str(index), str(index), index.stat().st_size))
+        except ReadError as error:
+            yield failed(str(index), error)
+            return
+        missing = {str(index.parent / path).lower(): str(index.parent / path) for path in listed}
+        # Walking the folder, rather than following the index, cannot be led outside it.
+        for walked in Walk().paths([index.parent]):
+            if isinstance(walked, Folder):
+                walked.files = [e for e in walked.files if missing.pop(e[0].source.lower(), None)]
+                yield walked
+            elif missing.pop(walked.source.lower(), None):
+                yield walked
+        for source in missing.values():
+            yield failed(source, "The DICOMDIR lists this file, but it is not there.")
 
     def _entry(
         self, source: str, real: str, folder: Folder, above: tuple[str, ...]
@@ -74,12 +114,11 @@ class Walk:
             with reading():
                 if real in above:
                     raise ReadError("This link leads back to a folder above it, in a loop.")
-                if real in self._seen and (folder.named or Path(real).is_dir()):
-                    yield LeftOut(source=source, reason="Already read under another path.")
-                    return
-                self._seen.add(real)
                 status = Path(real).stat()
-                if stat.S_ISDIR(status.st_mode):
+                if stat.S_ISDIR(status.st_mode) and real in self._seen:
+                    yield LeftOut(source=source, reason=ALREADY_READ)
+                elif stat.S_ISDIR(status.st_mode):
+                    self._seen.add(real)
                     yield from self._folder(source, (*above, real))
                 elif stat.S_ISREG(status.st_mode):
                     yield from self._file(File(source, real, status.st_size), folder)
@@ -94,16 +133,17 @@ class Walk:
             raise ReadError(f"Folders nest past the limit of {limits.MOST_FOLDER_DEPTH} levels.")
         with os.scandir(above[-1]) as listing:
             entries = sorted(listing, key=lambda entry: (natural_order(entry.name), entry.name))
-        holds_results = any(entry.name == "results.json" for entry in entries)
+        if any(entry.name == RESULTS_MARKER for entry in entries):
+            entries = [entry for entry in entries if not RESULTS_NAMES.fullmatch(entry.name)]
         folder, below = Folder(source), []
         for entry in entries:
             path = str(PurePath(source, entry.name))
             real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
             if is_system_file(entry.name):
-                yield LeftOut(source=path, reason="A hidden or system file.")
-            elif holds_results and entry.name == "heatmaps":
-                yield LeftOut(source=path, reason="Heatmaps from an earlier run.")
-            elif os.path.isdir(real):  # noqa: PTH112 (this one never raises)
+                yield LeftOut(source=path, reason=SYSTEM_FILE)
+            elif entry.path in self._seen and not entry.is_dir():
+                yield LeftOut(source=path, reason=ALREADY_READ)
+            elif os.path.isdir(real):  # noqa: PTH112 (this never raises)
                 below.append((path, real))
             else:
                 yield from self._entry(path, real, folder, above)
@@ -151,7 +191,7 @@ class Walk:
             source = file.source
             folder = folders.setdefault(file.folder, Folder(file.folder))
             if any(map(is_system_file, name.parts)):
-                yield LeftOut(source=source, reason="A hidden or system file.")
+                yield LeftOut(source=source, reason=SYSTEM_FILE)
                 continue
             try:
                 with reading():
