@@ -24,6 +24,8 @@ WAVES = range(6, 18)  # cosine half-waves across the image: finer than anatomy, 
 LEAST_CANDIDATE_LIKENESS = 0.6
 # Among 4,109 radiographs, copies reach 0.8 and more, and different images 0.65 at most.
 LEAST_LIKENESS = 0.75
+STRANGERS = 24  # images drawn to learn how alike any two in this data are
+MOST_USUAL = 0.88  # so that 0.97 counts even where most images are copies of one
 CANDIDATES = 8  # for each image; a larger set of copies is still joined through its members
 CHUNK = 256  # images filtered at a time
 TILE = 2048  # images each way in one matrix product: 16 MB
@@ -56,13 +58,8 @@ def find_copies(images: Grey, groups: Indices | None = None) -> list[Pair]:
     if len(searched) > 1 and images.shape[1] >= SMALLEST_SIDE:
         kept = np.fromiter(searched.values(), np.int64)
         descriptions = np.concatenate([_describe(_load(images, c)) for c in _chunks(kept)])
-        for chunk in _chunks(kept[_candidates(descriptions, groups[kept])]):
-            likeness = _likeness(_load(images, chunk[:, 0]), _load(images, chunk[:, 1]))
-            pairs += [
-                Pair(first, second, round(value, 3))
-                for (first, second), value in zip(chunk.tolist(), likeness.tolist(), strict=True)
-                if value >= LEAST_LIKENESS
-            ]
+        strangers = np.random.default_rng(0).permutation(kept)[:STRANGERS]
+        pairs += _confirmed(images, kept[_candidates(descriptions, groups[kept])], strangers)
     return sorted({pair[:2]: pair for pair in reversed(pairs)}.values())
 
 
@@ -102,14 +99,30 @@ def _describe(images: Floats) -> Floats:
     return _unit((cosines @ texture @ cosines.T).reshape(len(images), -1))
 
 
-def _likeness(first: Floats, second: Floats) -> Floats:
-    def regions(images: Floats) -> Floats:
-        texture = _evened(images - _blur(images, 1.5))
-        side = texture.shape[1] // REGIONS
-        grid = texture.reshape(-1, REGIONS, side, REGIONS, side).swapaxes(2, 3)
-        return _unit(grid.reshape(-1, REGIONS**2, side**2))
+def _detail(images: Floats) -> Floats:
+    """Return [regions, images, pixels], ready to be correlated."""
+    texture = _evened(images - _blur(images, 1.5))
+    side = texture.shape[1] // REGIONS
+    grid = texture.reshape(-1, REGIONS, side, REGIONS, side).transpose(1, 3, 0, 2, 4)
+    return _unit(grid.reshape(REGIONS**2, -1, side**2))
 
-    return np.median((regions(first) * regions(second)).sum(axis=2), axis=1)
+
+def _confirmed(images: Grey, candidates: Indices, strangers: Indices) -> Iterator[Pair]:
+    """Yield the candidates that are far more alike than they are to other images.
+
+    Real chests share no fine detail, but phantoms and images under one overlay do.
+    """
+    others = _detail(_load(images, strangers)).swapaxes(1, 2)
+    for chunk in _chunks(candidates):
+        first, second = (_detail(_load(images, side)) for side in chunk.T)
+        likenesses = np.median((first * second).sum(axis=2), axis=0)
+        to_strangers = np.median(first @ others, axis=0)
+        for row in np.flatnonzero(likenesses >= LEAST_LIKENESS):
+            rest = to_strangers[row, ~np.isin(strangers, chunk[row])]
+            usual = np.clip(np.median(rest), 0, MOST_USUAL) if len(rest) > 2 else 0
+            if likenesses[row] >= usual + LEAST_LIKENESS * (1 - usual):
+                one, other = chunk[row].tolist()
+                yield Pair(one, other, round(float(likenesses[row]), 3))
 
 
 def _candidates(descriptions: Floats, groups: Indices) -> Indices:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from unicodedata import normalize
 
 import numpy as np
 from natsort import natsorted
@@ -30,7 +31,8 @@ def canonical_label(text: str) -> str:
     """Return the one spelling of a label: `COVID-19` is `covid`, `Non_COVID` is `non-covid`."""
     if "|" in text:
         return "|".join(sorted({canonical_label(part) for part in text.split("|")} - {""}))
-    label = re.sub("[\u2010-\u2015]", "-", " ".join(text.lower().split()))
+    label = re.sub("[\u2010-\u2015]", "-", " ".join(normalize("NFKC", text).lower().split()))
+    label = label.rstrip(".")
     if re.fullmatch(_COVID, label):
         return "covid"
     return "non-covid" if re.fullmatch(f"no[nt]?[ _-]?{_COVID}", label) else label

@@ -20,6 +20,8 @@ from lunglens.errors import DataError
 
 LARGEST_TABLE_BYTES = 1 << 30  # CheXpert's, of 223,000 rows, has 25 MB
 HEADER_SEARCH_ROWS = 50  # titles and notes above the header are never this long
+# What spreadsheets and editors write. Offered every code page, detection picks rare ones.
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
 DELIMITERS = ",;\t|"
 WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx and ods; xls
 FORMULA_MARKS = ("=", "+", "-", "@")
@@ -122,7 +124,7 @@ def _clean(cell: str) -> str:
     if not cell.isascii():
         cell = unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ")
         cell = cell.replace("\N{ZERO WIDTH SPACE}", "").replace("\N{BYTE ORDER MARK}", "")
-    cell = cell.strip()
+    cell = cell.strip().rstrip("\0")  # fixed-width exports pad with it
     if cell.startswith("'") and cell.startswith(FORMULA_MARKS, 1):
         return cell[1:]
     if cell.startswith('="') and cell.endswith('"'):  # how exports keep leading zeros
@@ -140,9 +142,9 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _decode(path: Path, content: bytes) -> str:
-    match = from_bytes(content, preemptive_behaviour=False).best()
+    match = from_bytes(content, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
     if match is None:
-        raise DataError(f"{path} is neither text nor a spreadsheet.")
+        raise DataError(f"{path} is neither a spreadsheet nor text in a known encoding.")
     return str(match)
 
 
