@@ -91,7 +91,8 @@ def encode(vit: VisionTransformer, images: Tensor, kept: Tensor | None) -> tuple
     if kept is not None:
         patches = tokens[:, 1:].take_along_dim(kept[..., None], dim=1)
         tokens = torch.cat([tokens[:, :1], patches], dim=1)
+    fused = not (vit.training and tokens.is_cpu)  # on a CPU, fused attention is slow going back
     for block in vit.blocks[:-1]:
-        tokens = block(tokens)
+        tokens = block(tokens) if fused else trace_block(block, tokens, class_only=False).output
     output = trace_block(vit.blocks[-1], tokens, class_only=True).output
     return vit.norm(output[:, 0]), tokens[:, 1:]
