@@ -55,9 +55,17 @@ def test_the_table_names_bad_and_left_out_files_and_a_rerun_skips_its_own_output
     assert "notes.txt" in err
     _, _, err = screen(".", "--no-heatmap")
     assert "Moved the earlier results" in err
+    assert "Left out as no study: 1\n" in err
     [earlier] = Path("lunglens-results/earlier").iterdir()
     assert sources_in("lunglens-results") == sources_in(earlier)
     assert not Path("lunglens-results/heatmaps").exists()
+
+
+def test_many_studies_get_a_line_each(screen, tmp_path):
+    _, out, _ = screen(write_films(tmp_path / "in", 60), "--no-heatmap")
+    assert out.count("film-") == 50
+    assert len(out.splitlines()) < 60
+    assert "60 studies" in out
 
 
 def test_json_alone_writes_no_file(screen, tmp_path):

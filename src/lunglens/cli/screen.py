@@ -2,6 +2,7 @@
 
 import json
 import os
+import sqlite3
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -145,7 +146,7 @@ def screen(
         raise
     except BrokenPipeError:
         raise  # Typer ends quietly, as a pipeline expects
-    except OSError as error:
+    except (OSError, sqlite3.OperationalError) as error:
         raise UsageError(f"{error}. Mend that, and run the same command again.") from error
     raise typer.Exit(0 if all_screened else NOT_ALL_SCREENED)
 

@@ -11,7 +11,8 @@ from lunglens.reports import triage
 from lunglens.reports.journal import Journal
 from lunglens.result import Result
 
-MOST_ROWS = 40
+MOST_IN_FULL = 6  # studies; any more get a line each
+MOST_ROWS = 50
 PIPED_WIDTH = 200  # so that a log does not break paths across lines
 STYLES = {"flagged": "bold red", "uncertain": "yellow", "unscreened": "magenta", "clear": "green"}
 
@@ -26,20 +27,21 @@ def print_table(journal: Journal) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = PIPED_WIDTH
+    counts = journal.group_counts()
+    total = counts.total()
+    in_full = total <= MOST_IN_FULL
     table = Table(
         Column("Study", overflow="fold"),
         Column("Answer", overflow="fold"),
-        Column("Probabilities", justify="right", no_wrap=True),
+        Column("Probabilities" if in_full else "Any finding", justify="right", no_wrap=True),
         box=box.HORIZONTALS,
-        show_lines=True,
+        show_lines=in_full,
         border_style="dim",
     )
     for result in islice(journal.most_worrying_first(), MOST_ROWS):
-        table.add_row(*_cells(result))
+        table.add_row(*_cells(result, in_full))
     console.print(table)
 
-    counts = journal.group_counts()
-    total = counts.total()
     tally = (
         f"{counts[key]:,} {text.lower()}" for key, text in triage.GROUPS.items() if counts[key]
     )
@@ -49,14 +51,19 @@ def print_table(journal: Journal) -> None:
     console.print("Research use only. Not a medical device.", style="dim")
 
 
-def _cells(result: Result) -> tuple[Text, Text, Text]:
-    study = Text(printable(result.source))
+def _cells(result: Result, in_full: bool) -> tuple[Text, Text, Text]:
+    group = triage.group(result)
+    study, answer = Text(printable(result.source)), Text()
+    answer.append(printable(triage.headline(result)), STYLES[group])
+    if in_full or group == "unscreened":
+        answer.append(f"\n{printable(result.reason)}")
+    for note in result.notes:
+        answer.append(f"\n{printable(note)}")
+    if not in_full:
+        finding = triage.finding_probability(result)
+        return study, answer, Text("" if finding is None else triage.percent(finding))
     if result.kind and result.model:
         study.append(f"\n{result.kind}, model {printable(result.model.name)}", "dim")
-    answer = Text()
-    answer.append(printable(triage.headline(result)), STYLES[triage.group(result)])
-    for line in (result.reason, *result.notes):
-        answer.append(f"\n{printable(line)}")
     probabilities = (
         f"{printable(triage.label_text(label))} {triage.percent(value):>4}"
         for label, value in (result.probabilities or {}).items()

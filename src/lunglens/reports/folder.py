@@ -13,6 +13,7 @@ from typing import TextIO, TypeAlias
 
 from lunglens.errors import LungLensError, UsageError
 from lunglens.models.folder import ModelFolder
+from lunglens.read.walking import RESULTS_MARKER
 from lunglens.reports import report, table
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.reports.journal import Journal
@@ -23,7 +24,8 @@ from lunglens.study import Kind, LeftOut, Rejected, Study
 
 Screen: TypeAlias = Callable[[Iterable[Study | Rejected]], Iterator[Result]]
 
-JOURNAL = ".lunglens-journal"
+# The reader knows these names too, and skips them.
+JOURNAL = RESULTS_MARKER
 CSV, JSON, REPORT = "results.csv", "results.json", "report.html"
 HEATMAPS, DICOM, EARLIER = "heatmaps", "dicom-results", "earlier"
 OUTPUTS = (CSV, JSON, REPORT, HEATMAPS, report.IMAGES, DICOM)
@@ -166,15 +168,6 @@ class ResultsFolder:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.path / name)
-
-
-def is_own_output(source: str) -> bool:
-    """Say whether a run wrote this, so that a folder holding results can be screened again."""
-    path = Path(source).absolute()
-    return any(
-        part.name in (*OUTPUTS, EARLIER) and (part.parent / JOURNAL).exists()
-        for part in (path, *path.parents)
-    )
 
 
 def _name_part(text: str) -> str:

@@ -14,6 +14,7 @@ from lunglens.reports.viewer import relevance_bytes, telling_view
 from lunglens.result import Result, View
 
 LONGEST_SIDE = 512  # the maps are far coarser, and encoding a PNG costs by the pixel
+HALVED_FROM = 800  # a JPEG decodes at half size several times faster than it is resized
 SCALE_WIDTH, SCALE_HEIGHT = 220, 30  # at full size; it shrinks on a narrow image
 WIDEST_SCALE = 0.6  # of the image's width
 
@@ -24,7 +25,9 @@ def overlay(
     """Return the view in colour, in its own shape, under one label's map or else its first."""
     label = label or next(iter(view.maps))
     grey = Image.open(BytesIO(view.jpeg))
-    grey.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.BILINEAR, reducing_gap=1)
+    if max(grey.size) >= HALVED_FROM:
+        grey.draft("L", (max(1, grey.width // 2), max(1, grey.height // 2)))
+    grey.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.BILINEAR)
     picture = grey.convert("RGB")
 
     left, top, right, bottom = (round(edge) for edge in np.multiply(view.region, picture.size * 2))
