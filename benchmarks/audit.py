@@ -1,0 +1,58 @@
+"""`lunglens audit` from a cold start, on 10,000 and 100,000 images with planted copies."""
+
+import json
+import random
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from PIL import Image, ImageEnhance
+
+from benchmarks.harness import LUNGLENS, SHARED, Row, measure
+from lunglens.datasets import Example, load_dataset, write_manifest
+
+SIZES, QUICK_SIZES = (10_000, 100_000), (1000,)
+SIDE = 256
+COPY_EVERY = 100
+
+
+def run(quick: bool) -> Iterator[Row]:
+    originals = load_dataset(SHARED / "xray/all.csv").examples
+    sizes = QUICK_SIZES if quick else SIZES
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
+        folder = Path(name).resolve()
+        examples = list(pool.map(lambda n: _example(n, originals, folder), range(max(sizes))))
+        for size in sizes:
+            write_manifest(examples[:size], folder / "data.csv")
+            cost = measure([*LUNGLENS, "audit", folder / "data.csv", "--out", folder / "out"])
+            report = json.loads((folder / "out/audit.json").read_bytes())
+            found = [{study["path"] for study in item["studies"]} for item in report["duplicates"]]
+            planted = [{f"{n - 1}.jpg", f"{n}.jpg"} for n in range(1, size, COPY_EVERY)]
+            hits = sum(any(pair <= copies for copies in found) for pair in planted)
+            yield Row(
+                work=f"Audit of {size:,} X-rays of {SIDE} px",
+                ours=cost,
+                goal="minutes" if size == max(SIZES) else "",
+                note=f"{hits} of {len(planted)} planted copies found, and {len(found) - hits} more",
+            )
+
+
+def _example(number: int, originals: list[Example], folder: Path) -> Example:
+    """Write a real radiograph under a warp of its own, or a smaller, brighter copy of the last."""
+    is_copy = number % COPY_EVERY == 1
+    draw = random.Random(number - is_copy)
+    original = draw.choice(originals)
+    with Image.open(original.path) as picture:
+        corners = [
+            abs(corner - draw.uniform(0, 0.2)) * picture.size[place % 2]
+            for place, corner in enumerate((0, 0, 0, 1, 1, 1, 1, 0))
+        ]
+        image = picture.transform(
+            (SIDE, SIDE), Image.Transform.QUAD, corners, Image.Resampling.BILINEAR
+        )
+    if is_copy:
+        image = ImageEnhance.Brightness(image.resize((SIDE * 3 // 4,) * 2)).enhance(1.2)
+    image.save(path := folder / f"{number}.jpg")
+    split = "test" if number % 5 == 0 else "train"
+    return Example(path=path, label=original.label, source=original.source, split=split)
