@@ -53,6 +53,11 @@ def open_model(model: str | Path) -> ModelFolder:
     return ModelFolder(path, spec, hashlib.sha256(text).hexdigest())
 
 
+def read_spec(path: Path) -> ModelSpec:
+    """Read a folder's model.json without checking its other files."""
+    return _parse((path / SPEC_FILE).read_bytes(), path / SPEC_FILE)
+
+
 def seal(path: Path, spec: ModelSpec) -> ModelFolder:
     """Write model.json into a folder, with the hashes of the files that it now holds."""
     files = {

@@ -5,13 +5,14 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field
 
 from lunglens.decide.calibration import Calibration
+from lunglens.decide.scan_rules import ScanRule
 from lunglens.preprocess import Preprocessing
 from lunglens.study import Kind
 
 FORMAT_VERSION = 1
 
-Method: TypeAlias = Literal["xvitcos", "adleast", "ccat", "ensemble"]
-MapMethod: TypeAlias = Literal["attribution", "generic", "rollout", "gradcam"]
+Method: TypeAlias = Literal["xvitcos", "adleast", "ccat", "pooled", "ensemble"]
+MapMethod: TypeAlias = Literal["attribution", "generic", "rollout", "gradcam", "eigencam"]
 
 
 class Strict(BaseModel):
@@ -26,6 +27,33 @@ class Architecture(Strict):
     head: Literal["linear", "mlp"] = "linear"
     dropout: float = Field(default=0.1, ge=0, lt=1)
     normalise: Literal["backbone", "per-image", "none"] = "backbone"
+
+
+class CcatShape(Strict):
+    """CCAT above its backbone. The defaults are the paper's."""
+
+    form: Literal["attention", "gmlp"] = "attention"
+    window: int = Field(default=16, ge=2, le=128)
+    crop_share: float = Field(default=224 / 256, gt=0.5, le=1)
+    width: int | None = Field(default=None, ge=8)  # None keeps the backbone's
+    heads: int = Field(default=8, ge=1)
+    within_depth: int = Field(default=1, ge=0)
+    between_depth: int = Field(default=2, ge=0)
+    position_embedding: bool = True
+    head_widths: list[int] = [1024, 512]
+    head_dropout: float = Field(default=0, ge=0, lt=1)
+    head_sees_slices: bool = False
+
+    def margin(self, size: int) -> int:
+        """Return the pixels that the crop takes off each edge."""
+        return round(size * (1 - self.crop_share) / 2)
+
+
+class Member(Strict):
+    """A model that another is made of. It lies in members/N, unless it is a shared starter."""
+
+    name: str
+    starter_weights: str | None = None  # the SHA-256 that the starter's weights must have
 
 
 class Quantisation(Strict):
@@ -76,6 +104,9 @@ class ModelSpec(Strict):
     labels: list[str]
     preprocessing: Preprocessing
     architecture: Architecture | None = None
+    ccat: CcatShape | None = None
+    scan: ScanRule | None = None  # None is the default rule
+    members: list[Member] = []
     map_methods: list[MapMethod] = []  # the first is the default
     quantisation: Quantisation | None = None
     calibration: Calibration = Calibration()

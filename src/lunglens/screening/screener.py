@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 from lunglens.errors import LungLensError
 from lunglens.isolation import Workers
@@ -15,6 +15,7 @@ from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import unscored
 from lunglens.screening.images import Heatmaps, answer_images
 from lunglens.screening.inputs import ImageJob, Input, run_job
+from lunglens.screening.scans import ScanModel, answer_scan
 from lunglens.study import Kind, Rejected, Study
 
 KIND_WORDS = {"xray": "an X-ray", "ct-slice": "a single CT slice", "ct-scan": "a CT scan"}
@@ -42,6 +43,7 @@ class Screener:
     ) -> None:
         self._heatmaps, self._map_method, self._guard = heatmaps, map_method, guard
         self._engines: dict[str, Engine] = {}
+        self._scan_models: dict[Engine, ScanModel] = {}
         self._opening = threading.Lock()
         self._model = model
         if model is not None:
@@ -68,7 +70,12 @@ class Screener:
         self, studies: Iterable[Study | Rejected], heatmaps: Heatmaps | None = None
     ) -> Iterator[Result]:
         """Yield each study's result, in order."""
-        return self._screen_images(map(self._route, studies), heatmaps or self._heatmaps)
+        heatmaps = heatmaps or self._heatmaps
+        for are_scans, run in groupby(map(self._route, studies), _is_scan):
+            if are_scans:
+                yield from (self._screen_scan(*cast(Routed, item), heatmaps) for item in run)
+            else:
+                yield from self._screen_images(run, heatmaps)
 
     def _engine_for(self, kind: Kind) -> Engine:
         name = str(self._model or kind)  # each starter is named after its kind
@@ -86,10 +93,17 @@ class Screener:
             return unscored(study, study.status, study.reason)
         engine = self._engine_for(study.kind)
         spec = engine.folder.spec
-        if study.kind != spec.kind:
+        if study.kind != spec.kind and (study.kind, spec.kind) != ("ct-scan", "ct-slice"):
             reason = f"This is {KIND_WORDS[study.kind]}; the model is for {KIND_WORDS[spec.kind]}."
             return unscored(study, "refused", reason, engine.folder.ref)
         return Routed(study, engine)
+
+    def _screen_scan(self, study: Study, engine: Engine, heatmaps: Heatmaps) -> Result:
+        with self._opening:
+            if engine not in self._scan_models:
+                self._scan_models[engine] = ScanModel(engine)
+        model, method = self._scan_models[engine], self._map_method
+        return answer_scan(model, study, self._workers, heatmaps, method, guard=self._guard)
 
     def _screen_images(
         self, routed: Iterable[Routed | Result], heatmaps: Heatmaps
@@ -117,6 +131,10 @@ class Screener:
                     if isinstance(item, Routed) and isinstance(given, Input)
                 ]
                 yield from answer_images(engine, batch, heatmaps, self._map_method)
+
+
+def _is_scan(item: Routed | Result) -> bool:
+    return isinstance(item, Routed) and item.study.kind == "ct-scan"
 
 
 def _engine_of(item: Routed | Result, given: Input | LungLensError | None) -> Engine | None:

@@ -1,10 +1,11 @@
 """The schema of a recipe. docs/recipes.md describes each setting."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lunglens.models.spec import Architecture, Card, MapMethod, Method, Strict
+from lunglens.decide.scan_rules import TARGET_SD, ScanRule
+from lunglens.models.spec import Architecture, Card, CcatShape, MapMethod, Method, Strict
 from lunglens.preprocess import Preprocessing
 from lunglens.study import Kind
 
@@ -102,6 +103,19 @@ class Export(Strict):
     maps: list[MapMethod] = ["attribution", "generic", "rollout", "gradcam"]
     map_start: int = Field(default=0, ge=0)
     test_on_card: bool = True
+    calibrate: bool = True  # false leaves a paper's own decision rule in force
+    share_starter: bool = False  # point to the starter that a member is, in place of a copy
+
+
+class ScanTraining(Strict):
+    """How ADLeaST and CCAT learn from scans, or how a slice model's pooling is chosen."""
+
+    training_slices: Literal["lungs", "central"] = "lungs"
+    training_fraction: float = Field(default=0.4, gt=0, le=1)
+    slices_per_scan: int = Field(default=10, ge=1)
+    loss: Literal["distribution", "cross-entropy"] = "distribution"
+    target_sd: float = Field(default=TARGET_SD, ge=0)
+    top_shares: list[Annotated[float, Field(gt=0, le=1)]] = []
 
 
 class Recipe(Strict):
@@ -119,6 +133,10 @@ class Recipe(Strict):
     architecture: Architecture = Architecture()
     augmentation: Augmentation = Augmentation()
     stages: dict[str, Stage] = {"target": Stage()}
+    members: list[str] = []  # the models that an ensemble, or a pooled slice model, is made of
+    scan: ScanRule = ScanRule()
+    scan_training: ScanTraining = ScanTraining()
+    ccat: CcatShape = CcatShape()
     hardware: Hardware = Hardware()
     export: Export = Export()
     card: Card = Card()
@@ -150,4 +168,4 @@ class Recipe(Strict):
         return settings | {"stages": stages}
 
 
-AFTER_TRAINING = ("name", "description", "hardware", "export", "card")
+AFTER_TRAINING = ("name", "description", "hardware", "export", "card", "scan")

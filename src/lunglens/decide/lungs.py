@@ -1,0 +1,45 @@
+"""Finding the lungs along a scan, from the air inside the body."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lunglens.preprocess import BODY_SEARCH_SIDE, Grey, body_mask, resize
+
+AIR_GREY = 165  # about -380 HU in a lung window, so that ground glass counts as lung
+# Gas in the gut and the sinuses lies at the front, while lung reaches the back at every level.
+FRONT_WEIGHT = 0.25
+LEAST_LUNG = 0.006  # the tips of the lungs; the windpipe alone is less
+LEAST_CHEST = 0.04  # a scan whose best slice has less shows no chest
+
+
+def lung_share(grey: Grey) -> float:
+    """Return about how much of the trunk is lung, in a lung-window slice with the front up."""
+    from scipy import ndimage
+
+    body = body_mask(grey)
+    # A tight crop can cut the chest wall open, so lung need only have body on all four sides.
+    inside = _between(body) & _between(body.T).T
+    dark = resize(grey, BODY_SEARCH_SIDE, BODY_SEARCH_SIDE) < AIR_GREY
+    if not (inside & ~dark).any():
+        return 0.0
+    air = ndimage.binary_opening(inside & dark).sum(axis=1)
+    trunk = inside.sum(axis=1)
+    in_front = np.cumsum(trunk) < trunk.sum() / 2
+    return float((air * np.where(in_front, FRONT_WEIGHT, 1)).sum() / trunk.sum())
+
+
+def _between(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return all that has some of the mask both above and below it."""
+    return np.logical_or.accumulate(mask) & np.logical_or.accumulate(mask[::-1])[::-1]
+
+
+def lung_span(shares: NDArray[np.float64]) -> tuple[int, int] | None:
+    """Return the first and last of a run of slices that show lung, or None if none does."""
+    if shares.max() < LEAST_CHEST:
+        return None
+    first, last = np.flatnonzero(shares >= shares.max() / 2)[[0, -1]].tolist()
+    while first > 0 and shares[first - 1] >= LEAST_LUNG:
+        first -= 1
+    while last < len(shares) - 1 and shares[last + 1] >= LEAST_LUNG:
+        last += 1
+    return first, last

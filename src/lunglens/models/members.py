@@ -1,0 +1,55 @@
+"""Models made of others. Members lie inside the folder; a starter may share another starter."""
+
+import shutil
+from pathlib import Path
+
+from lunglens.errors import ModelError, UsageError
+from lunglens.models.folder import (
+    SPEC_FILE,
+    WEIGHTS_FILE,
+    ModelFolder,
+    open_model,
+    read_spec,
+    starter_names,
+)
+from lunglens.models.spec import Member
+
+MEMBERS = "members"
+
+
+def open_members(folder: ModelFolder) -> list[ModelFolder]:
+    return [_open(folder, number, member) for number, member in enumerate(folder.spec.members)]
+
+
+def _open(folder: ModelFolder, number: int, member: Member) -> ModelFolder:
+    if member.starter_weights is None:
+        inside = f"{MEMBERS}/{number}"
+        if not (sha256 := folder.spec.files.get(f"{inside}/{SPEC_FILE}")):
+            raise ModelError(f"{folder.path}: {inside} is missing. Copy the model folder again.")
+        # Its files were checked with those of the folder that holds it.
+        return ModelFolder(folder.path / inside, read_spec(folder.path / inside), sha256)
+    starter = open_model(member.name) if member.name in starter_names() else None
+    if starter is None or starter.spec.files.get(WEIGHTS_FILE) != member.starter_weights:
+        raise ModelError(
+            f"{folder.path}: it was made for other weights of the starter {member.name} than this "
+            "LungLens has. Make it again with `lunglens train`."
+        )
+    return starter
+
+
+def copied_in(folder: Path, members: list[ModelFolder]) -> list[Member]:
+    """Copy models into a folder, and return the entries for its model.json."""
+    for number, member in enumerate(members):
+        for name in (SPEC_FILE, *member.spec.files):
+            target = folder / MEMBERS / str(number) / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(member.path / name, target)
+    return [Member(name=member.spec.name) for member in members]
+
+
+def shared(member: ModelFolder) -> Member:
+    """Return an entry that points to the starter of this model's name, by its weights' hash."""
+    name, weights = member.spec.name, member.spec.files.get(WEIGHTS_FILE)
+    if name not in starter_names() or open_model(name).spec.files.get(WEIGHTS_FILE) != weights:
+        raise UsageError(f"no starter has the weights of {member.path}. Set share_starter=false.")
+    return Member(name=name, starter_weights=weights)

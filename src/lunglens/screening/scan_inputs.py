@@ -1,0 +1,97 @@
+"""A scan's slices, each decoded once and in worker processes, for any number of models."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lunglens.decide.lungs import lung_share
+from lunglens.errors import LungLensError
+from lunglens.isolation import Workers
+from lunglens.preprocess import Preprocessing, to_grey
+from lunglens.read.memory import ArrayDecoder
+from lunglens.screening.inputs import Input, input_of
+from lunglens.study import Study
+
+LUNG_WINDOW = Preprocessing()
+# Each job carries the study's description, which grows with the scan, so jobs are few.
+JOBS_PER_READ = 24
+FEWEST_IN_JOB = 2
+
+
+class Slice(NamedTuple):
+    inputs: dict[Preprocessing, Input]
+    lung_share: float
+
+
+class SlicesJob(NamedTuple):
+    study: Study
+    indices: Sequence[int]
+    settings: tuple[Preprocessing, ...]
+    picture: bool
+
+
+def decoded_slices(job: SlicesJob) -> Iterator[Slice]:
+    study = job.study
+    for pixels in study.slices(job.indices):
+        inputs = {
+            each: input_of(to_grey(pixels, study.units, each), each, study.box, picture=job.picture)
+            for each in job.settings
+        }
+        yield Slice(inputs, lung_share(to_grey(pixels, study.units, LUNG_WINDOW)))
+
+
+def _run_job(job: SlicesJob) -> list[Slice]:
+    return list(decoded_slices(job))
+
+
+def depths_of(study: Study) -> NDArray[np.float64]:
+    """Return each slice's place along the body; pictures are taken to be evenly spaced."""
+    return np.array(study.geometry.depths_mm if study.geometry else range(study.slice_count), float)
+
+
+class ScanReader:
+    def __init__(
+        self,
+        study: Study,
+        workers: Workers,
+        settings: Sequence[Preprocessing],
+        *,
+        picture: bool,
+        while_waiting: Callable[[], object],
+    ) -> None:
+        """`while_waiting` is called once the workers have their jobs; it may load a network."""
+        self.study, self.depths = study, depths_of(study)
+        self.slices: dict[int, Slice] = {}
+        self._workers, self._while_waiting = workers, while_waiting
+        self._job = SlicesJob(study, (), tuple(dict.fromkeys(settings)), picture)
+
+    def read(self, indices: Sequence[int]) -> Iterator[Slice]:
+        """Yield the slices in order, while the later ones are decoded. Raises ReadError."""
+        coming = self._decode([index for index in indices if index not in self.slices])
+        for index in indices:
+            while index not in self.slices:
+                self.slices.update(next(coming))
+            yield self.slices[index]
+
+    def lung_shares(self, indices: Sequence[int]) -> list[float]:
+        return [each.lung_share for each in self.read(indices)]
+
+    def _decode(self, indices: list[int]) -> Iterator[Iterator[tuple[int, Slice]]]:
+        def jobs() -> Iterator[SlicesJob]:
+            size = max(FEWEST_IN_JOB, -(-len(indices) // JOBS_PER_READ))
+            for start in range(0, len(indices), size):
+                yield self._job._replace(indices=indices[start : start + size])
+            self._while_waiting()
+
+        # An array needs no decoder, and would be copied whole to a worker with every job.
+        in_memory = isinstance(self.study.decoder, ArrayDecoder)
+        for job, slices in (
+            ((job, _run_job(job)) for job in jobs())
+            if in_memory
+            else self._workers.map(_run_job, jobs(), ahead=JOBS_PER_READ)
+        ):
+            if isinstance(slices, LungLensError):
+                raise slices
+            yield zip(job.indices, slices, strict=True)

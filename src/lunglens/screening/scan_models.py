@@ -1,0 +1,165 @@
+"""Running one network over a scan: a slice model, ADLeaST or CCAT."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from lunglens.decide.calibration import softmax
+from lunglens.decide.scan_rules import (
+    ABSENCES,
+    Pooled,
+    ScanRule,
+    clear_column,
+    finding_scores,
+    pool,
+)
+from lunglens.decide.slices import Indices
+from lunglens.models.spec import MapMethod
+from lunglens.preprocess import Grey
+from lunglens.result import SliceScore, View
+from lunglens.runtime.eigencam import eigen_cam
+from lunglens.runtime.engine import Engine, Floats
+from lunglens.screening.images import view_of
+from lunglens.screening.scan_inputs import ScanReader
+
+MAPPED_SLICES = 4
+
+
+class Reading(ABC):
+    """What one network makes of one scan."""
+
+    indices: Indices  # the slices that were scored, head first
+    slice_logits: Floats
+    features: Floats
+    pooled: Pooled
+
+    def __init__(self, engine: Engine, reader: ScanReader, rule: ScanRule) -> None:
+        self.engine, self.reader, self.rule = engine, reader, rule
+        self.spec = engine.folder.spec
+        self._score()
+
+    @abstractmethod
+    def _score(self) -> None: ...
+
+    @abstractmethod
+    def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
+        """Return one label's maps for the slices at these positions in `indices`."""
+
+    def slice_scores(self) -> list[SliceScore]:
+        """A slice's score is its probability of any finding, before calibration."""
+        clear = softmax(self.slice_logits.astype(np.float64))[:, clear_column(self.spec.labels)]
+        return self._listed(1 - clear)
+
+    def views(self, labels: list[str], method: MapMethod | None) -> tuple[View, ...]:
+        """Return every slice that was decoded, with maps on the most telling."""
+        maps: dict[int, dict[str, Floats]] = {}
+        if labels and method:
+            telling = self._most_telling(labels[0])
+            for label in labels:
+                grids = self._maps(telling, self.spec.labels.index(label), method)
+                for index, grid in zip(self.indices[telling].tolist(), grids, strict=True):
+                    maps.setdefault(index, {})[label] = grid
+        settings, study = self.spec.preprocessing, self.reader.study
+        return tuple(
+            view_of(study, each.inputs[settings], maps.get(index, {}), index)
+            for index, each in sorted(self.reader.slices.items())
+        )
+
+    def _most_telling(self, label: str) -> Indices:
+        """Even in a scan that is cleared, a person wants to see the most suspicious slices."""
+        labels = self.spec.labels
+        if ABSENCES.intersection(labels):
+            scores = finding_scores(self.slice_logits, labels)
+        else:
+            scores = softmax(self.slice_logits.astype(np.float64))[:, labels.index(label)]
+        return np.argsort(-scores)[:MAPPED_SLICES]
+
+    def _listed(self, scores: np.ndarray) -> list[SliceScore]:
+        files = self.reader.study.files
+        rows = zip(self.indices.tolist(), scores, self.pooled.dropped.tolist(), strict=True)
+        return [SliceScore(index=i, file=files[i], score=s, dropped=d) for i, s, d in rows]
+
+    def _batches(self, indices: Indices) -> Iterator[Grey]:
+        slices = self.reader.read(indices.tolist())
+        while batch := list(islice(slices, self.engine.batch_size)):
+            yield np.stack([each.inputs[self.spec.preprocessing].prepared.pixels for each in batch])
+
+    def _pixels(self, positions: Indices) -> Grey:
+        return np.concatenate(list(self._batches(self.indices[positions])))
+
+
+class SliceModelReading(Reading):
+    def _score(self) -> None:
+        self.indices = self.rule.chosen(self.reader.depths, self.reader.lung_shares)
+        batches = map(self.engine.scores, self._batches(self.indices))
+        self.slice_logits, features = map(np.concatenate, zip(*batches, strict=True))
+        self.features = features.mean(axis=0)
+        self.pooled = pool(self.slice_logits, self.spec.labels, self.rule)
+
+    def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
+        classes = np.full(len(positions), column)
+        return self.engine.relevance(self._pixels(positions), classes, method)
+
+
+class AdleastReading(SliceModelReading):
+    def slice_scores(self) -> list[SliceScore]:
+        return self._listed(finding_scores(self.slice_logits, self.spec.labels))
+
+    def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
+        *_, grids = self.engine.run(self.engine.scores_graph, pixels=self._pixels(positions))
+        return eigen_cam(grids, lambda tried: self.engine.run("head", features=tried)[0][:, column])
+
+
+class CcatReading(Reading):
+    def _score(self) -> None:
+        assert self.spec.ccat
+        reader = self.reader
+        windows = self.rule.windows(reader.depths, reader.lung_shares, self.spec.ccat.window)
+        self.indices, self._windows = np.unique(windows, return_inverse=True)
+        encoded = [self.engine.run("scores", pixels=each) for each in self._batches(self.indices)]
+        self._vectors, self._grids = map(np.concatenate, zip(*encoded, strict=True))
+        logits, alone = self._classified(self._vectors[self._windows])
+        self.slice_logits = np.stack(
+            [alone[self._windows == position].mean(axis=0) for position in range(len(self.indices))]
+        )
+        self.features = self._vectors.mean(axis=0)
+        self.pooled = Pooled(logits.mean(axis=0, dtype=float), np.zeros(len(self.indices), bool))
+
+    def slice_scores(self) -> list[SliceScore]:
+        """A slice's importance is its share of the support for the scan's label."""
+        support = softmax(self.slice_logits.astype(np.float64))[:, self.pooled.logits.argmax()]
+        rows = zip(super().slice_scores(), (support / support.sum()).tolist(), strict=True)
+        return [each.model_copy(update={"importance": share}) for each, share in rows]
+
+    def views(self, labels: list[str], method: MapMethod | None) -> tuple[View, ...]:
+        assert self.spec.ccat
+        size = self.spec.preprocessing.size
+        margin = self.spec.ccat.margin(size) / size
+
+        def within_crop(view: View) -> View:
+            left, top, right, bottom = view.region
+            across, down = (right - left) * margin, (bottom - top) * margin
+            return replace(view, region=(left + across, top + down, right - across, bottom - down))
+
+        return tuple(map(within_crop, super().views(labels, method)))
+
+    def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
+        def support(vectors: Floats) -> Floats:
+            logits, _ = self._classified(vectors[:, None].repeat(self._windows.shape[1], axis=1))
+            return logits[:, column] - np.delete(logits, column, axis=1).max(axis=1)
+
+        return eigen_cam(self._grids[positions], support)
+
+    def _classified(self, windows: Floats) -> list[Floats]:
+        """All windows at once, as reading the large weights takes longer than using them."""
+        return self.engine.session("windows").run(None, {"vectors": windows})
+
+
+READINGS: dict[str, type[Reading]] = {
+    "xvitcos": SliceModelReading,
+    "adleast": AdleastReading,
+    "ccat": CcatReading,
+}
