@@ -1,0 +1,55 @@
+"""From the names that studies and results give back to their files and headers."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lunglens.errors import ReadError
+from lunglens.read.dicom_file import parse
+from lunglens.read.files import reading
+from lunglens.read.finding import open_files
+from lunglens.read.walking import Folder, Walk
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+
+def header_of(source: str) -> "Dataset":
+    """Return a DICOM file's header, also from inside a zip. Raises ReadError."""
+    with reading(Path(source).name):
+        (header,) = (parse(stream) for stream in open_files([source]))
+    return header
+
+
+def on_disk(source: str) -> Path:
+    """Return the file or folder itself, or the zip that it lies in."""
+    path = Path(source)
+    return next((place for place in path.parents if place.is_file()), path)
+
+
+def files_behind(sources: Iterable[str], series_uid: str | None) -> list[str]:
+    """Return each file once. A scan that was resliced or rejected names only its folder, which
+    stands for the images of its series there."""
+    return [file for source in dict.fromkeys(sources) for file in _files(source, series_uid)]
+
+
+def _files(source: str, series_uid: str | None) -> list[str]:
+    with suppress(ReadError):
+        for stream in open_files([source]):
+            if not (series_uid and stream.read(2) == b"PK"):  # a zip can be the series' folder
+                return [source]
+    folders = (each for each in Walk().paths([on_disk(source)]) if isinstance(each, Folder))
+    return [
+        file.source
+        for folder in folders
+        for file, form in folder.files
+        if Path(file.source).is_relative_to(source)
+        and (_series_of(file.source) if form == "dicom" else None) == series_uid
+    ]
+
+
+def _series_of(source: str) -> str | None:
+    with suppress(ReadError):
+        return header_of(source).get("SeriesInstanceUID")
+    return None

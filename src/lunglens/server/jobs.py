@@ -1,0 +1,249 @@
+"""The durable queue. A job is in it before its sender hears that it has arrived."""
+
+import hashlib
+import json
+import sqlite3
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass
+from http import HTTPStatus
+from pathlib import Path, PurePosixPath
+from typing import Literal, TypeAlias, get_args
+
+from lunglens.read.files import short_id
+from lunglens.server.database import Database
+from lunglens.server.images import Images, flush
+from lunglens.server.refusals import Refusal
+from lunglens.server.settings import MEGABYTE, Settings
+from lunglens.server.uploads import Upload
+from lunglens.study import Kind, LeftOut
+
+# A few images go in the quick lane, so that they never wait for a scan or a large batch.
+Lane: TypeAlias = Literal["quick", "long"]
+MOST_QUICK_FILES = 32
+MOST_QUICK_BYTES = 256 * MEGABYTE
+HEAD_START_S = 60  # for a client that holds its connection open; bounded, so that none starves
+SECONDS_A_DAY = 86_400
+
+ENQUEUE = """
+INSERT INTO jobs (id, channel, folder, kind, names, lane, state, received_at, due_at)
+VALUES (?, ?, ?, ?, ?, ?, 'waiting', ?, ?)
+ON CONFLICT DO UPDATE SET
+    folder = excluded.folder, names = excluded.names, lane = excluded.lane, state = 'waiting',
+    revision = revision + 1, attempts = 0, total = NULL,
+    received_at = excluded.received_at, due_at = excluded.due_at
+"""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job that a lane has taken. If more of it arrives meanwhile, it is no longer current."""
+
+    id: str
+    channel: Literal["http", "dicom"]
+    folder: Path
+    names: list[str]
+    kind: Kind | None
+    revision: int
+    attempts: int  # starts that came to nothing
+    received_at: float
+
+    def is_current(self, connection: sqlite3.Connection) -> bool:
+        query = "SELECT 1 FROM jobs WHERE id = ? AND revision = ? AND state = 'running'"
+        return bool(connection.execute(query, (self.id, self.revision)).fetchone())
+
+
+class Queue:
+    def __init__(self, database: Database, images: Images, settings: Settings) -> None:
+        self._database, self._images, self._settings = database, images, settings
+        self._waiters: dict[str, list[Future[None]]] = defaultdict(list)
+        self.arrivals = {lane: threading.Event() for lane in get_args(Lane)}
+        with database.transaction() as connection:
+            connection.execute("UPDATE jobs SET state = 'waiting' WHERE state = 'running'")
+        images.keep_only({row["folder"] for row in database.rows("SELECT folder FROM jobs")})
+
+    def length(self) -> int:
+        return self._database.value(
+            "SELECT count(*) FROM jobs WHERE state IN ('waiting', 'running')"
+        )
+
+    def require_place(self) -> None:
+        if self.length() >= self._settings.max_queue:
+            raise Refusal(
+                HTTPStatus.SERVICE_UNAVAILABLE, "The queue is full (--max-queue). Try again later."
+            )
+
+    def add_upload(self, upload: Upload, kind: Kind | None, *, urgent: bool) -> str:
+        """Put an upload safely on disk and in line, and return its job's id."""
+        job, now = short_id(upload.digest, kind), time.time()
+        small = upload.count <= MOST_QUICK_FILES and upload.size <= MOST_QUICK_BYTES
+        lane: Lane = "quick" if small else "long"
+        for path in (*upload.folder.rglob("*"), upload.folder, self._images.root):
+            flush(path)
+        with self._database.transaction() as connection:
+            earlier = self._row(job)
+            if earlier and earlier["state"] != "done":
+                spare = upload.folder.name
+            else:
+                self.require_place()
+                due_at, names = now - urgent * HEAD_START_S, json.dumps([*upload.names])
+                connection.execute(
+                    ENQUEUE, (job, "http", upload.folder.name, kind, names, lane, now, due_at)
+                )
+                spare = earlier and earlier["folder"]
+        self.arrivals[lane].set()
+        if spare:
+            self._images.remove(spare)
+        return job
+
+    def add_instance(self, job: str, name: PurePosixPath, content: bytes, *, series: bool) -> None:
+        """Put a DICOM object safely on disk and in line. A series waits until it goes quiet."""
+        self._images.require_room(len(content))
+        sha256, draft = hashlib.sha256(content).hexdigest(), self._images.new_path()
+        lane: Lane = "long" if series else "quick"
+        try:
+            draft.write_bytes(content)
+            flush(draft)
+            with self._database.transaction() as connection:
+                query = "SELECT name FROM instances WHERE job = ? LIMIT 1"
+                if sibling := self._database.value(query, (job,)):
+                    name = PurePosixPath(sibling).with_name(name.name)
+                query = "SELECT sha256 FROM instances WHERE job = ? AND name = ?"
+                if self._database.value(query, (job, str(name))) == sha256:
+                    return
+                earlier, now = self._row(job), time.time()
+                if not earlier or earlier["state"] == "done":
+                    self.require_place()
+                target = self._images.root / job / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft.replace(target)
+                for folder in (target.parent, self._images.root / job, self._images.root):
+                    flush(folder)
+                due_at, names = now + series * self._settings.quiet_s, json.dumps(name.parts[:1])
+                connection.execute(ENQUEUE, (job, "dicom", job, None, names, lane, now, due_at))
+                connection.execute(
+                    "INSERT OR REPLACE INTO instances VALUES (?, ?, ?)", (job, str(name), sha256)
+                )
+        finally:
+            draft.unlink(missing_ok=True)
+        self.arrivals[lane].set()
+
+    def take(self, lane: Lane, most: int) -> list[Job]:
+        """Take the next jobs that are due. One that was cut off before runs alone."""
+        with self._database.transaction(durable=False) as connection:
+            rows = connection.execute(
+                "SELECT * FROM jobs WHERE state = 'waiting' AND lane = ? AND due_at <= ? "
+                "ORDER BY due_at LIMIT ?",
+                (lane, time.time(), most),
+            ).fetchall()
+            rows = [row for row in rows if row["attempts"]][:1] or rows
+            connection.executemany(
+                "UPDATE jobs SET state = 'running', attempts = attempts + 1 WHERE id = ?",
+                [(row["id"],) for row in rows],
+            )
+        return [
+            Job(
+                id=row["id"],
+                channel=row["channel"],
+                folder=self._images.root / row["folder"],
+                names=json.loads(row["names"]),
+                kind=row["kind"],
+                revision=row["revision"],
+                attempts=row["attempts"],
+                received_at=row["received_at"],
+            )
+            for row in rows
+        ]
+
+    def put_back(self, jobs: Sequence[Job], lane: Lane, *, blamed: bool = False) -> None:
+        """Return unfinished jobs to a line. The attempt counts only if they are blamed."""
+        with self._database.transaction(durable=False) as connection:
+            connection.executemany(
+                "UPDATE jobs SET state = 'waiting', lane = ?, attempts = attempts - ? "
+                "WHERE id = ? AND revision = ? AND state = 'running'",
+                [(lane, not blamed, job.id, job.revision) for job in jobs],
+            )
+        self.arrivals[lane].set()
+
+    def put_all_back(self) -> None:
+        """Clear running jobs of blame when the server stops on purpose."""
+        with self._database.transaction() as connection:
+            connection.execute(
+                "UPDATE jobs SET state = 'waiting', attempts = attempts - 1 WHERE state = 'running'"
+            )
+
+    def note_contents(self, job: Job, total: int, left_out: Sequence[LeftOut]) -> None:
+        with self._database.transaction(durable=False) as connection:
+            connection.execute(
+                "UPDATE jobs SET total = ?, left_out = ? WHERE id = ? AND revision = ?",
+                (total, json.dumps([asdict(entry) for entry in left_out]), job.id, job.revision),
+            )
+
+    def finish(self, job: Job) -> None:
+        """Close a job whose studies all have results, and drop those of earlier revisions."""
+        with self._database.transaction(durable=False) as connection:
+            if not job.is_current(connection):
+                return
+            connection.execute(
+                "DELETE FROM studies WHERE job = ? AND revision < ?", (job.id, job.revision)
+            )
+            connection.execute("UPDATE jobs SET state = 'done' WHERE id = ?", (job.id,))
+        self._wake(job.id)
+
+    def when_done(self, job: str) -> Future[None]:
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()  # so that a client that hangs up cannot cancel it
+        with self._database.lock:
+            row = self._row(job)
+            if row and row["state"] != "done":
+                self._waiters[job].append(done)
+            else:
+                done.set_result(None)
+        return done
+
+    def delete(self, job: str) -> None:
+        """Remove a job, finished or not, with its images and results."""
+        with self._database.lock:
+            row = self._row(job)
+            if not row:
+                raise Refusal(HTTPStatus.NOT_FOUND, "There is no such job.")
+            if row["folder"]:
+                self._images.remove(row["folder"])  # first, to make room on a full disk
+            with self._database.transaction() as connection:
+                connection.execute("DELETE FROM jobs WHERE id = ?", (job,))
+            self._database.forget_deleted()
+        self._wake(job)
+
+    def expire_one(self) -> bool:
+        """Remove the images of one job that is past its time, and say whether there was one."""
+        with self._database.lock:
+            rows = self._database.rows(
+                "SELECT id, folder FROM jobs WHERE folder IS NOT NULL AND received_at < ? "
+                "AND +state = 'done' AND NOT EXISTS (SELECT 1 FROM studies JOIN deliveries "
+                "ON study = studies.id WHERE job = jobs.id AND deliveries.state = 'waiting') "
+                "LIMIT 1",
+                (time.time() - self._settings.keep_days * SECONDS_A_DAY,),
+            )
+            for job, folder in rows:
+                self._images.remove(folder)
+                with self._database.transaction(durable=False) as connection:
+                    for statement in (
+                        "DELETE FROM evidence WHERE study IN (SELECT id FROM studies WHERE job=?)",
+                        "DELETE FROM instances WHERE job = ?",
+                        "UPDATE jobs SET folder = NULL WHERE id = ?",
+                        "DELETE FROM jobs WHERE id = ? AND total = 0",
+                    ):
+                        connection.execute(statement, (job,))
+        return bool(rows)
+
+    def _row(self, job: str) -> sqlite3.Row | None:
+        return next(iter(self._database.rows("SELECT * FROM jobs WHERE id = ?", (job,))), None)
+
+    def _wake(self, job: str) -> None:
+        with self._database.lock:
+            waiters = self._waiters.pop(job, [])
+        for waiter in waiters:
+            waiter.set_result(None)

@@ -1,0 +1,275 @@
+"""Stored studies: their results, what people made of them, and their removal."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Sequence
+from http import HTTPStatus
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from lunglens.read.files import short_id
+from lunglens.read.sources import files_behind
+from lunglens.reports.triage import GROUPS, Group
+from lunglens.reports.viewer import telling_view, worklist_row
+from lunglens.result import Evidence, Result
+from lunglens.server import evidence
+from lunglens.server.database import Database
+from lunglens.server.images import Images, as_sent
+from lunglens.server.jobs import Job, Queue
+from lunglens.server.refusals import Refusal
+from lunglens.study import Kind, LeftOut
+
+IMAGES_GONE = "This study's images were removed at the end of their retention time (--keep-days)."
+
+ENTRIES = """
+SELECT entry, job, screened_at, reading, deliveries.state AS delivery, problem
+FROM studies LEFT JOIN deliveries ON study = id
+"""
+MATCHING = """
+WHERE instr(words, :search) AND (:kind IS NULL OR kind = :kind)
+AND (:read IS NULL OR (reading IS NOT NULL) = :read)
+"""
+
+
+class Entry(BaseModel):
+    """A study's row in the worklist."""
+
+    id: str
+    source: str
+    kind: Kind | None
+    group: Group
+    headline: str
+    finding: float | None = Field(description="The probability of any finding.")
+    job: str
+    screened_at: float = Field(description="Seconds since 1970.")
+    reading: str | None = Field(description="The label that a person gave.")
+    delivery: Literal["waiting", "sent", "failed"] | None = Field(description="To the PACS.")
+    problem: str | None = Field(description="Why the delivery waits or failed.")
+
+
+class Page(BaseModel):
+    counts: dict[str, int] = Field(description="Matches in each group, before the group filter.")
+    entries: list[Entry]
+
+
+class JobProgress(BaseModel):
+    id: str
+    state: Literal["waiting", "running", "done"]
+    total: int | None = Field(description="Studies in the job; null until they are counted.")
+    screened: int
+    left_out: list[LeftOut]
+
+
+class Kept(NamedTuple):
+    """A study whose images are still in the store."""
+
+    result: Result
+    folder: Path
+    sources: list[str]  # as in Study.files
+
+    def files(self) -> list[Path]:
+        """Return each of its files once, as a path within the folder."""
+        files = files_behind(self.sources, self.result.series_uid)
+        return [Path(file).relative_to(self.folder) for file in files]
+
+
+class Worklist:
+    def __init__(self, database: Database, images: Images, queue: Queue) -> None:
+        self._database, self._images, self._queue = database, images, queue
+
+    def recorded_keys(self, job: Job) -> set[str]:
+        """Return the keys of the studies that an interrupted run of this job has finished."""
+        query = "SELECT key FROM studies WHERE job = ? AND revision = ?"
+        return {row["key"] for row in self._database.rows(query, (job.id, job.revision))}
+
+    def record(
+        self,
+        job: Job,
+        key: str,
+        position: int,
+        files: Sequence[str],
+        result: Result,
+        *,
+        deliver: bool,
+    ) -> bool:
+        """Store a result with its order to send, unless its job is no longer current."""
+        result = _without_store_paths(result, job.folder)
+        packed, now = evidence.pack(result.evidence), time.time()
+        with self._database.transaction(durable=False) as connection:
+            if not job.is_current(connection):
+                return False
+            earlier = connection.execute(
+                "DELETE FROM studies WHERE job = ? AND key = ? RETURNING reading, read_at",
+                (job.id, key),
+            ).fetchall()
+            # Other files can claim the same UIDs; neither may replace the other.
+            if self._database.value("SELECT 1 FROM studies WHERE id = ?", (result.id,)):
+                result.id = short_id(job.id, key)
+            if telling_view(result):
+                result.heatmap = f"/api/results/{result.id}/heatmap.png"
+            entry = worklist_row(result)
+            words = (result.id, result.source, entry["headline"], result.reason)
+            uids = (result.study_uid, result.series_uid, result.instance_uid)
+            connection.execute(
+                "INSERT INTO studies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    *(result.id, job.id, key, job.revision, position),
+                    *(result.kind, entry["group"], entry["worry"], now),
+                    *(earlier[0] if earlier else (None, None)),
+                    "\n".join(filter(None, (*words, *uids))).casefold(),
+                    json.dumps(entry),
+                    result.model_dump_json(),
+                    json.dumps([str(Path(file).relative_to(job.folder)) for file in files]),
+                ),
+            )
+            connection.execute("INSERT INTO evidence VALUES (?, ?)", (result.id, packed))
+            if deliver:
+                connection.execute(
+                    "INSERT INTO deliveries (study, state, due_at) VALUES (?, 'waiting', ?)",
+                    (result.id, now),
+                )
+            connection.execute("UPDATE jobs SET attempts = 1 WHERE id = ?", (job.id,))
+        return True
+
+    def page(
+        self,
+        *,
+        search: str,
+        group: Group | None,
+        kind: Kind | None,
+        read: bool | None,
+        limit: int,
+        offset: int,
+    ) -> Page:
+        """Return the matching studies, most worrying first."""
+        wanted = {"search": search.strip().casefold(), "kind": kind, "read": read}
+        counts = self._database.rows(
+            f"SELECT pile, count(*) FROM studies {MATCHING} GROUP BY pile", wanted
+        )
+        rows = self._database.rows(
+            f"{ENTRIES} {MATCHING} AND (:group IS NULL OR pile = :group) "
+            "ORDER BY worry DESC, screened_at DESC LIMIT :limit OFFSET :offset",
+            wanted | {"group": group, "limit": limit, "offset": offset},
+        )
+        return Page(
+            counts=dict.fromkeys(GROUPS, 0) | {row[0]: row[1] for row in counts},
+            entries=[_entry(row) for row in rows],
+        )
+
+    def entry(self, study: str) -> Entry:
+        return _entry(self._one(f"{ENTRIES} WHERE id = ?", study))
+
+    def result(self, study: str) -> Result:
+        """Return a result, with its images and maps while they are kept."""
+        row = self._one(
+            "SELECT result, content FROM studies LEFT JOIN evidence ON study = id WHERE id = ?",
+            study,
+        )
+        result = Result.model_validate_json(row["result"])
+        if row["content"]:
+            result.evidence = evidence.unpack(row["content"])
+        return result
+
+    def kept(self, study: str) -> Kept:
+        with self._database.lock:
+            row = self._location(study)
+            if not row["folder"]:
+                raise Refusal(HTTPStatus.GONE, IMAGES_GONE)
+            folder = self._images.root / row["folder"]
+            sources = [str(folder / file) for file in json.loads(row["files"])]
+            return Kept(self.result(study), folder, sources)
+
+    def keep_evidence(self, study: str, fuller: Evidence) -> None:
+        packed = evidence.pack(fuller)
+        with self._database.transaction(durable=False) as connection:
+            connection.execute("UPDATE evidence SET content = ? WHERE study = ?", (packed, study))
+
+    def results_of(self, job: str) -> list[Result]:
+        self.progress(job)
+        query = "SELECT result FROM studies WHERE job = ? ORDER BY position"
+        return [Result.model_validate_json(row[0]) for row in self._database.rows(query, (job,))]
+
+    def progress(self, job: str) -> JobProgress:
+        row = self._one(
+            "SELECT id, state, total, left_out, (SELECT count(*) FROM studies WHERE job = jobs.id "
+            "AND revision = jobs.revision) AS screened FROM jobs WHERE id = ?",
+            job,
+            "job",
+        )
+        return JobProgress(**dict(row) | {"left_out": json.loads(row["left_out"])})
+
+    def set_reading(self, study: str, label: str | None) -> Entry:
+        with self._database.transaction() as connection:
+            connection.execute(
+                "UPDATE studies SET reading = ?, read_at = ? WHERE id = ?",
+                (label, time.time(), study),
+            )
+            return self.entry(study)
+
+    def readings(self) -> list[sqlite3.Row]:
+        return self._database.rows(
+            "SELECT id, reading, read_at FROM studies WHERE reading IS NOT NULL "
+            "AND kind IS NOT NULL ORDER BY job, position"
+        )
+
+    def delete(self, study: str) -> None:
+        """Remove a study's images, result and reading; with a job's last study goes the job."""
+        with self._database.lock:
+            row = self._location(study)
+            if row["state"] != "done":
+                raise Refusal(
+                    HTTPStatus.CONFLICT,
+                    "This study's job is still being screened. Wait, or delete the whole job.",
+                )
+            query = "SELECT files FROM studies WHERE job = ? AND id != ?"
+            others = self._database.rows(query, (row["job"], study))
+            if not others:
+                self._queue.delete(row["job"])
+                return
+        shared = {Path(file) for other in others for file in json.loads(other["files"])}
+        shared |= {holder for file in shared for holder in file.parents}
+        own = []
+        if row["folder"]:
+            own = [file for file in self.kept(study).files() if file not in shared]
+            self._images.remove_files(row["folder"], own)
+        with self._database.transaction() as connection:
+            connection.execute("DELETE FROM studies WHERE id = ?", (study,))
+            connection.executemany(
+                "DELETE FROM instances WHERE job = ? AND name = ?",
+                [(row["job"], file.as_posix()) for file in own],
+            )
+        self._database.forget_deleted()
+
+    def _location(self, study: str) -> sqlite3.Row:
+        return self._one(
+            "SELECT job, state, folder, files FROM studies JOIN jobs ON job = jobs.id "
+            "WHERE studies.id = ?",
+            study,
+        )
+
+    def _one(self, query: str, key: str, what: str = "study") -> sqlite3.Row:
+        rows = self._database.rows(query, (key,))
+        if not rows:
+            raise Refusal(HTTPStatus.NOT_FOUND, f"There is no such {what}.")
+        return rows[0]
+
+
+def _entry(row: sqlite3.Row) -> Entry:
+    return Entry(**json.loads(row["entry"]), **row)
+
+
+def _without_store_paths(result: Result, folder: Path) -> Result:
+    slices = result.slices and [
+        piece.model_copy(update={"file": as_sent(piece.file, folder)}) for piece in result.slices
+    ]
+    return result.model_copy(
+        update={
+            "source": as_sent(result.source, folder),
+            "reason": as_sent(result.reason, folder),
+            "notes": [as_sent(note, folder) for note in result.notes],
+            "slices": slices,
+        }
+    )

@@ -1,0 +1,113 @@
+import subprocess
+
+import highdicom as hd
+import pydicom
+import pytest
+
+import lunglens
+from lunglens.read import find_studies, open_study
+from lunglens.reports.dicom import RESEARCH_ONLY, dicom_objects, write_dicom
+from lunglens.result import SliceScore
+from lunglens.study import LeftOut
+from tests import phantoms
+from tests.needs import program
+
+UNTIDY = {
+    "SpecificCharacterSet": "ISO_IR 100",
+    "PatientName": "Müller^Zoë",
+    "PatientSex": "U",
+    "PatientAge": "51",
+    "PatientBirthDate": "1970.13.45",
+    "StudyDate": "2020.04.01",
+    "StudyTime": None,
+}
+
+
+@pytest.fixture(scope="module")
+def model(tiny_model):
+    model = lunglens.load_model(tiny_model)
+    yield model
+    model.close()
+
+
+def screened(model, folder, **tags):
+    return model.screen(phantoms.write_dicom(folder / "in.dcm", phantoms.xray_dataset(**tags)))[0]
+
+
+def validation_errors(paths):
+    runs = (subprocess.run([program("dciodvfy"), path], capture_output=True) for path in paths)
+    lines = [line for run in runs for line in run.stderr.decode(errors="replace").splitlines()]
+    assert {"SCImage", "ComprehensiveSR"} <= set(lines)
+    return [line for line in lines if "Error" in line]
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
+@pytest.mark.parametrize("tags", [{"AccessionNumber": "A1"}, UNTIDY])
+def test_both_objects_are_valid_research_output_in_the_sources_study(model, tmp_path, tags):
+    result = screened(model, tmp_path, **tags)
+    paths, source = write_dicom(result, tmp_path / "out"), pydicom.dcmread(result.source)
+    for made in map(pydicom.dcmread, paths):
+        for keyword in ("StudyInstanceUID", "PatientID", "PatientName", "AccessionNumber"):
+            assert made.get(keyword) == source.get(keyword, "")
+        assert (made.StudyDate, made.ContentQualification) == ("20200401", "RESEARCH")
+        assert "RESEARCH USE ONLY" in made.SeriesDescription
+    assert validation_errors(paths) == []
+
+
+def test_a_real_radiograph_gives_valid_objects(model, tmp_path):
+    (result,) = model.screen(pydicom.data.get_testdata_file("RG1_J2KI.dcm", download=False))
+    assert validation_errors(write_dicom(result, tmp_path)) == []
+
+
+def test_the_report_reads_back_as_tid_1500(model, tmp_path):
+    result = screened(model, tmp_path)
+    report = hd.sr.srread(write_dicom(result, tmp_path)[1])
+    (group,) = report.content.get_image_measurement_groups()
+    values = {each.name.value: each.value for each in group.get_measurements()}
+    expected = {f"P:{label}": value for label, value in result.probabilities.items()}
+    assert values == pytest.approx(expected, abs=1e-6)
+    assert group.get_qualitative_evaluations()[0].value.value == result.status.upper()
+    assert group.source_images[0].referenced_sop_instance_uid == result.instance_uid
+    comments = {element.value for element in report.iterall() if element.keyword == "TextValue"}
+    assert {RESEARCH_ONLY, result.reason} <= comments
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2)], ids=["axial", "coronal"])
+def test_a_scan_in_a_zip_refers_to_its_own_slices(model, tmp_path, axes):
+    datasets = phantoms.ct_datasets(axes=axes)
+    scan = open_study(
+        phantoms.write_zip(tmp_path / "ct", phantoms.write_series(tmp_path / "ct", datasets))
+    )
+    slices = [SliceScore(index=n, file=scan.files[n], score=1) for n in range(6, 14)]
+    as_scan = {"kind": "ct-scan", "slices": slices, "slice_count": scan.slice_count}
+    uids = {"study_uid": scan.origin.study_uid, "series_uid": scan.origin.series_uid}
+    paths = write_dicom(screened(model, tmp_path).model_copy(update=as_scan | uids), tmp_path)
+    referred = [evidence[2] for evidence in hd.sr.srread(paths[1]).get_evidence()]
+    used = datasets[6:14] if axes[0] == 0 else datasets
+    assert referred == [each.SOPInstanceUID for each in used]
+    assert validation_errors(paths) == []
+
+
+def test_uids_follow_the_answer(model, tmp_path):
+    result = screened(model, tmp_path)
+    changed = result.model_copy(update={"reason": "Another answer."})
+    first, again, other = (
+        {each.SOPInstanceUID for each in dicom_objects(given)}
+        for given in (result, result, changed)
+    )
+    assert first == again
+    assert len(first | other) == 4
+
+
+def test_own_output_is_left_out(model, tmp_path):
+    write_dicom(screened(model, tmp_path), tmp_path / "elsewhere")
+    found = list(find_studies([tmp_path / "elsewhere"]))
+    assert [type(each) for each in found] == [LeftOut, LeftOut]
+    assert all("own output" in each.reason for each in found)
+
+
+def test_pictures_and_errors_have_no_objects(model, tmp_path):
+    cut = phantoms.write_dicom(tmp_path / "cut.dcm", phantoms.xray_dataset())
+    cut.write_bytes(cut.read_bytes()[:-500])
+    results = model.screen([cut, phantoms.write_picture(tmp_path / "a.png", phantoms.xray())])
+    assert [write_dicom(result, tmp_path) for result in results] == [[], []]

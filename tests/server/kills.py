@@ -1,0 +1,91 @@
+"""Pushing studies through a server that is killed again and again."""
+
+import random
+import threading
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from typing import NamedTuple
+
+import httpx
+from pynetdicom import AE, AllStoragePresentationContexts, evt
+
+from lunglens.server.node import send_at_once
+from tests.server.rig import LOOPBACK, ServerProcess, associate, dicom_bytes, form, until
+
+LONGEST_LIFE_S = 0.5  # after its share of the studies has been acknowledged
+
+
+class Outcome(NamedTuple):
+    lost: int  # acknowledged, but without a score in the worklist or a report in the PACS
+    doubled: int  # with two rows, or with two different reports in the PACS
+    unfinished_at_kills: int
+
+
+def push_through_kills(folder, datasets, kills, *options):
+    """Send half over HTTP and half over DICOM. What was acknowledged is never sent again."""
+    reports, rng, unfinished = {}, random.Random(1), 0
+    over_http, over_dicom = deque(datasets[::2]), deque(datasets[1::2])
+
+    def keep(event):
+        if event.dataset.Modality == "SR":
+            reports[event.dataset.SOPInstanceUID] = event.dataset.StudyInstanceUID
+        return 0
+
+    pacs = AE("PACS")
+    pacs.supported_contexts = AllStoragePresentationContexts
+    handlers = [(evt.EVT_C_STORE, keep), (evt.EVT_CONN_OPEN, send_at_once)]
+    port = pacs.start_server((LOOPBACK, 0), block=False, evt_handlers=handlers).server_address[1]
+    try:
+        for life in range(kills + 1):
+            with ServerProcess(folder, "--pacs", f"PACS@{LOOPBACK}:{port}", *options) as server:
+                client, leave = server.client, len(datasets) // 2 * (kills - life) // (kills + 1)
+                # The kill comes while the senders are still at work on the next share.
+                spare = leave * (kills - life - 1) // max(1, kills - life)
+                senders = [
+                    threading.Thread(target=_post, args=(client, over_http, spare)),
+                    threading.Thread(target=_store, args=(client, over_dicom, spare)),
+                ]
+                for sender in senders:
+                    sender.start()
+                until(lambda leave=leave: len(over_http) + len(over_dicom) <= 2 * leave)
+                if life < kills:
+                    time.sleep(rng.uniform(0, LONGEST_LIFE_S))
+                    health = client.json("/api/health")
+                    server.process.kill()
+                    unfinished += health["queued_jobs"] + health["pacs"]["waiting"]
+                else:
+                    entries = client.settled()
+                    until(lambda client=client: not client.json("/api/health")["pacs"]["waiting"])
+                for sender in senders:
+                    sender.join()
+    finally:
+        pacs.shutdown()
+
+    rows = Counter(
+        entry["source"].split("/")[-1] for entry in entries if entry["group"] != "unscreened"
+    )
+    sent_back = Counter(reports.values())
+    counts = [(rows[f"{each.SOPInstanceUID}.dcm"],) for each in datasets[::2]]
+    counts += [
+        (rows[f"{each.SOPInstanceUID}.dcm"], sent_back[each.StudyInstanceUID])
+        for each in datasets[1::2]
+    ]
+    return Outcome(sum(min(n) < 1 for n in counts), sum(max(n) > 1 for n in counts), unfinished)
+
+
+def _post(client, waiting, spare):
+    with suppress(httpx.TransportError):
+        while len(waiting) > spare:
+            files = form({f"{waiting[0].SOPInstanceUID}.dcm": dicom_bytes(waiting[0])})
+            client.post("/api/jobs", files=files).raise_for_status()
+            waiting.popleft()
+
+
+def _store(client, waiting, spare):
+    if waiting:
+        association = associate(client.dicom_port, waiting)
+        with suppress(RuntimeError):  # the association is gone
+            while len(waiting) > spare and association.send_c_store(waiting[0]).get("Status") == 0:
+                waiting.popleft()
+            association.release()
