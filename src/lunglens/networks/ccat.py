@@ -47,8 +47,7 @@ class SliceEncoder(nn.Module):
         self, architecture: Architecture, shape: CcatShape, size: int, *, pretrained: bool
     ) -> None:
         super().__init__()
-        self.margin = shape.margin(size)
-        self.side = size - 2 * self.margin
+        self.side = size - 2 * shape.margin(size)
         self.encoder = grid_encoder(architecture, self.side, pretrained=pretrained)
         with torch.no_grad():
             _, tokens, channels = self.encoder.eval()(torch.zeros(1, self.side, self.side))[1].shape
@@ -100,6 +99,7 @@ class Ccat(nn.Module):
         pretrained: bool = False,
     ) -> None:
         super().__init__()
+        self.shape = shape
         self.slices = SliceEncoder(architecture, shape, size, pretrained=pretrained)
         self.windows = WindowClassifier(shape, self.slices.width, outputs)
 
@@ -107,3 +107,25 @@ class Ccat(nn.Module):
         """Return the logits of windows [windows, slices, size, size]."""
         vectors, _ = self.slices(pixels.flatten(0, 1))
         return self.windows(vectors.unflatten(0, pixels.shape[:2]))[0]
+
+
+class SlicesGraph(nn.Module):
+    """The lower half of a CCAT, with the names that its weights have in the whole."""
+
+    def __init__(self, network: Ccat) -> None:
+        super().__init__()
+        self.slices = network.slices
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return self.slices(pixels)
+
+
+class WindowsGraph(nn.Module):
+    """The upper half, likewise."""
+
+    def __init__(self, network: Ccat) -> None:
+        super().__init__()
+        self.windows = network.windows
+
+    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        return self.windows(vectors)

@@ -6,9 +6,10 @@ from typing import Any
 
 from lunglens.datasets import Example, Split
 from lunglens.datasets.fingerprint import write_fingerprint
+from lunglens.decide.calibration import Calibration
 from lunglens.evaluation.calibrating import calibrate_in_place
 from lunglens.evaluation.card import card_figures, figures_of
-from lunglens.evaluation.cross_fitting import cross_fit
+from lunglens.evaluation.cross_fitting import cross_fit, joined
 from lunglens.evaluation.predictions import Predictions, predict
 from lunglens.models.folder import ModelFolder, open_model, seal
 from lunglens.models.spec import Figure, ModelSpec, TrainingData
@@ -22,7 +23,10 @@ def write_model(learner: Learner, target: Path, by_fold: Sequence[Predictions] =
     with staged_folder(target) as folder:
         model = _exported(learner, folder, explains=True)
         if by_fold:
-            calibration, judged = cross_fit(by_fold)
+            calibrates = learner.recipe.export.calibrate
+            calibration, judged = (
+                cross_fit(by_fold) if calibrates else (Calibration(), joined(by_fold))
+            )
             model = _changed(model, calibration=calibration)
             model = _changed(model, **learner.refine(model))
             figures = figures_of(judged, "cross-validation")
@@ -89,6 +93,8 @@ def _record_training_data(learner: Learner, folder: Path) -> TrainingData:
 
 
 def _calibration_examples(learner: Learner) -> list[Example]:
+    if not learner.recipe.export.calibrate:
+        return []
     data = learner.data
     indices = data.indices(data.target, "calibration")
     if not learner.recipe.selects_on_validation:

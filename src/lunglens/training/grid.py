@@ -8,17 +8,18 @@ from typing import Any, Literal
 import pandas as pd
 from pydantic import Field
 
+from lunglens.errors import UsageError
 from lunglens.evaluation.cross_fitting import joined
-from lunglens.evaluation.key_figures import key_figures
+from lunglens.evaluation.key_figures import against_rest, key_figures
 from lunglens.evaluation.predictions import Predictions
-from lunglens.metrics import Estimate
+from lunglens.metrics import Estimate, share
 from lunglens.models.spec import Strict
 from lunglens.progress import say
 from lunglens.reports.spreadsheet import spreadsheet_text
 from lunglens.training import run_folder
 from lunglens.training.recipe import Recipe
 from lunglens.training.recipe_files import load_recipe, read_toml, validated
-from lunglens.training.run import fit
+from lunglens.training.run import Scores, fit
 from lunglens.training.shipped import GRIDS, locate
 
 SHOWN = ("Accuracy", "Macro F1", "AUROC")  # the forced choice; a grid's models are not calibrated
@@ -38,6 +39,7 @@ class Grid(Strict):
     # Choose settings on `val`. With `folds`, each fold is scored by the model that held it out.
     split: Literal["val", "test"] = "val"
     published: str = "published"  # the heading of the rows' published figures
+    roc_of: str | None = None  # a label: adds the rates of an ROC curve whose points are the rows
     rows: list[Row] = Field(min_length=1)
 
 
@@ -56,14 +58,17 @@ def run_grid(
         )
 
     lines, is_first = [], True
+    scores: dict[str, Scores] = {}
     for number, (row, recipe) in enumerate(zip(grid.rows, recipes, strict=True), 1):
         say(f"Row {number} of {len(recipes)}: {row.name}")
         parts = []
         for each in _runs(recipe):
             key = run_folder.digest(each.learning_settings(list(each.stages)[-1]))
-            trained = fit(each, data, out / "runs" / key, shared=out)
-            parts.append(trained.answers("test" if each.folds else grid.split))
-            is_first = trained.fabric.is_global_zero
+            if key not in scores:
+                trained = fit(each, data, out / "runs" / key, shared=out)
+                scores[key] = trained.scores("test" if each.folds else grid.split)
+                is_first = trained.fabric.is_global_zero
+            parts.append(scores[key].answers(each))
         lines.append(_line(row, grid, joined(parts)))
     if not is_first:
         return None
@@ -86,8 +91,24 @@ def _line(row: Row, grid: Grid, predictions: Predictions) -> dict[str, object]:
         "setting": row.name,
         "studies": len(predictions.examples),
         **{name: _with_interval(each) for name, each in figures.items() if name.startswith(SHOWN)},
+        **(_rates(predictions, grid.roc_of) if grid.roc_of else {}),
         grid.published: row.published,
     }
+
+
+def _rates(predictions: Predictions, label: str) -> dict[str, str]:
+    """An undecided study counts as not flagged."""
+    if label not in predictions.labels:
+        raise UsageError(f"roc_of: the model has no label {label}.")
+    decided = predictions.status == "decided"
+    flagged = decided & (predictions.forced == predictions.labels.index(label))
+    has, lacks = against_rest(predictions, label)[1:3]
+    rates = {
+        "Sensitivity": share(flagged[has], predictions.patients[has]),
+        "False-positive rate": share(flagged[lacks], predictions.patients[lacks]),
+        "Uncertain": share(~decided, predictions.patients),
+    }
+    return {name: _with_interval(rate) for name, rate in rates.items() if rate}
 
 
 def _with_interval(figure: Estimate) -> str:

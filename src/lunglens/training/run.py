@@ -9,20 +9,46 @@ from lightning.fabric import Fabric
 
 from lunglens.audit.leaks import require_no_leaks, same_image_pairs
 from lunglens.datasets import Split, canonical_label, class_names, label_mask, write_manifest
-from lunglens.errors import DataError
+from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import Predictions
 from lunglens.models.folder import ModelFolder
 from lunglens.progress import say
-from lunglens.training import run_folder
+from lunglens.training import combining, run_folder
 from lunglens.training.curves import write_curves
 from lunglens.training.data import TrainingSet, assign_splits, gather, without_test_split
 from lunglens.training.finishing import held_out_answers, write_model
 from lunglens.training.image_learner import ImageLearner
 from lunglens.training.loop import StageRun, launch, predict
 from lunglens.training.recipe import Recipe
-from lunglens.training.task import Learner, Task
+from lunglens.training.scan_learners import AdleastLearner, CcatLearner
+from lunglens.training.scan_tasks import ScanTask
+from lunglens.training.task import Learner, Outputs, Task
 
-LEARNERS: dict[str, type[Learner]] = {"xvitcos": ImageLearner}
+LEARNERS: dict[str, type[Learner]] = {
+    "xvitcos": ImageLearner,
+    "adleast": AdleastLearner,
+    "ccat": CcatLearner,
+}
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A network's outputs on a split. Recipes that differ only after training share them."""
+
+    data: TrainingSet
+    labels: list[str]
+    cache: Path
+    indices: list[int]
+    outputs: Outputs
+
+    def answers(self, recipe: Recipe) -> Predictions:
+        learner = LEARNERS[recipe.method](recipe, self.data, self.labels, self.cache)
+        return Predictions(
+            name=recipe.name,
+            labels=self.labels,
+            examples=self.data.at(self.indices),
+            answers=learner.answers(self.outputs, self.indices),
+        )
 
 
 @dataclass(frozen=True)
@@ -33,16 +59,16 @@ class Trained:
 
     def answers(self, split: Split) -> Predictions:
         """Return the network's uncalibrated answers on a split, without exporting it."""
+        return self.scores(split).answers(self.learner.recipe)
+
+    def scores(self, split: Split) -> Scores:
         learner, data = self.learner, self.learner.data
         if not (indices := data.indices(data.target, split)):
             raise DataError(f"the data has no {split} split to score.")
+        if isinstance(self.task, ScanTask):
+            self.task.for_any_rule = True
         outputs = predict(self.fabric, self.task, indices, learner.recipe.target.batch_size)
-        return Predictions(
-            name=learner.recipe.name,
-            labels=learner.labels,
-            examples=data.at(indices),
-            answers=learner.answers(outputs, indices),
-        )
+        return Scores(data, learner.labels, learner.cache, indices, outputs)
 
 
 def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
@@ -51,6 +77,8 @@ def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
     With `folds`, the model learns from all folds. It is calibrated and measured on the answers
     of one sibling for each fold, which did not see that fold.
     """
+    if recipe.method in combining.METHODS:
+        return combining.combine(recipe, data, out)
     trained = fit(recipe, data, out)
     held_out = []
     if recipe.folds and recipe.fold is None:
@@ -69,6 +97,8 @@ def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
 
 def fit(recipe: Recipe, data: Path, out: Path, shared: Path | None = None) -> Trained:
     """Run every stage. Runs that name one `shared` folder reuse its images and finished stages."""
+    if recipe.method not in LEARNERS:
+        raise UsageError(f"{recipe.name} is made of trained models; use `lunglens train`.")
     store = shared or out
     examples = gather(recipe, data)
     if recipe.folds:
