@@ -68,8 +68,13 @@ def positives(truth: Flags) -> Flags:
     return truth & (truth.sum(axis=-1, keepdims=True) == 1)
 
 
+def any_class(mask: Flags) -> Flags:
+    """Return which studies have any class set in a mask [n, classes]."""
+    return np.asarray(mask.any(axis=1))
+
+
 def is_right(truth: Flags, predicted: ArrayLike) -> Flags:
-    return (truth & (np.asarray(predicted)[:, None] == np.arange(truth.shape[1]))).any(axis=1)
+    return any_class(truth & (np.asarray(predicted)[:, None] == np.arange(truth.shape[1])))
 
 
 def resample(statistic: Statistic, patients: ArrayLike) -> tuple[Floats, Floats]:
@@ -148,9 +153,7 @@ def auroc_within_sources(
     parts = np.prod(sides, axis=1) / np.sum(sides, axis=1)  # van Elteren's weights
     parts /= parts.sum()
     value = float(np.clip(parts @ areas, 0, 1))
-    variance = sum(
-        part**2 * _auroc_variance(*pair) for part, pair in zip(parts, sides, strict=True)
-    )
+    variance = parts**2 @ np.array([_auroc_variance(*pair) for pair in sides])
     low, high = _score_interval(value, variance)
     estimate = Estimate(value=value, low=low, high=high, count=int(np.isin(source, names).sum()))
     with_it, without = np.sum(sides, axis=0).tolist()

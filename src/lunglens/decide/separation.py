@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from lunglens.decide.calibration import LOWEST_BOUND, Separation
-from lunglens.decide.verdict import NORMAL
+from lunglens.decide.scan_rules import ABSENCES
 from lunglens.metrics import Flags, Floats, Indices, auroc_within_sources
 
 FEWEST_PATIENTS = 5  # on each side; no interval is trusted on fewer
@@ -63,9 +63,13 @@ def group_labels(scored: Scored, enough: int) -> tuple[list[Columns], list[Separ
         groups = sorted([*others, sorted(first + second)])
 
 
+def _among_diseases(test: Separation) -> bool:
+    return ABSENCES.isdisjoint(test.first + test.second)
+
+
 def _unlikeness(test: Separation) -> tuple[bool, float]:
     """Diseases are joined first, so that `normal` can still be told from all of them together."""
-    return NORMAL in test.first + test.second, 1.0 if test.auroc is None else test.auroc
+    return not _among_diseases(test), 1.0 if test.auroc is None else test.auroc
 
 
 def _separate(scored: Scored, first: Columns, second: Columns, enough: int) -> Separation:
@@ -82,7 +86,7 @@ def _separate(scored: Scored, first: Columns, second: Columns, enough: int) -> S
             test = _measure(scored, first, second, one | for_one, other | for_other)
             test = test.model_copy(update={"by_partial_labels": True})
     scarce = min(scored.count_patients(one), scored.count_patients(other)) < enough
-    diseases = NORMAL not in test.first + test.second and len(scored.labels) > 2
+    diseases = _among_diseases(test) and len(scored.labels) > 2
     if scarce and diseases and (test.auroc or 0) < NO_RESEMBLANCE:
         return test.model_copy(update={"told_apart": False})
     return test

@@ -9,7 +9,7 @@ UNNAMED_SOURCE = "unnamed"
 def describe_calibration(calibration: Calibration) -> list[str]:
     """Return the data, the labels told apart or not, and the coverage shown or not."""
     if not calibration.groups:
-        return ["Not calibrated: no label is ruled out. Run `lunglens calibrate`."]
+        return ["Not calibrated: no coverage was shown for any label. Run `lunglens calibrate`."]
     sentences = [f"Calibrated on {_patients(calibration.patients)}{_from(calibration.sources)}."]
     if calibration.unseen_sources:
         sentences[0] += f" The model did not learn from {in_words(calibration.unseen_sources)}."

@@ -32,7 +32,7 @@ def _calibration(predictions: Predictions) -> Calibration:
 
 def _judged(predictions: Predictions, calibration: Calibration) -> Predictions:
     def judge(answer: Answer) -> Answer:
-        if answer.logits is None or not answer.are_probabilities:  # the papers' rules stand
+        if answer.logits is None:
             return answer
         new = verdict(answer.logits, predictions.labels, calibration)
         return answer._replace(

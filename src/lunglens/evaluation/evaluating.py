@@ -119,7 +119,7 @@ def evaluate(
         other_findings=summary.count_answers(other_findings.answers),
         not_screened={
             str(predictions.examples[position].path): predictions.answers[position].reason
-            for position in np.flatnonzero(~predictions.answered)
+            for position in np.flatnonzero(~predictions.answered).tolist()
         },
         worst_mistakes=[
             summary.mistake(predictions, i) for i in summary.worst_mistakes(predictions)
@@ -170,7 +170,8 @@ def _overlap(predictions: Predictions, everyone: Sequence[Example]) -> Overlap:
     folder, examples = predictions.model.path, predictions.examples
     patients = {example.patient for example in examples}
     readable = {
-        examples[position].path for position in np.flatnonzero(predictions.status != "error")
+        examples[position].path
+        for position in np.flatnonzero(predictions.status != "error").tolist()
     }
     paths = {example.path for example in examples}
     related = [
@@ -217,7 +218,7 @@ def _warnings(
     if unscreened := int((~predictions.answered).sum()):
         warnings.append(
             f"{unscreened:,} of the studies got no answer. Each counts as a miss in the forced "
-            "choice, and is left out only of the curves."
+            "choice, and is left out only where a score is needed, as for AUROC."
         )
     if unknown := sum(not example.patient_known for example in examples):
         warnings.append(

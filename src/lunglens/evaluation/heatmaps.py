@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 from lunglens import metrics
 from lunglens.datasets import Example
 from lunglens.decide.calibration import softmax
-from lunglens.decide.verdict import NORMAL
+from lunglens.decide.scan_rules import ABSENCES
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import opened
 from lunglens.isolation import Workers
@@ -37,7 +37,6 @@ BLANKING_IMAGES = 16  # each costs 18 passes of the network for every method and
 POINTING_IMAGES = 300
 FEWEST_TO_CHOOSE_BY_POINTING = 20
 RANDOM, CENTRE = "random", "centre"
-FREE_OF_DISEASE = (NORMAL, "non-covid", "negative")
 LUNG_GREY = 128  # a mask may mark the lungs at this value, and lesions in white
 LESION_GREY = 192
 
@@ -65,7 +64,7 @@ def judge_heatmaps(
     boxes: Boxes | None = None,
     blanking_images: int = BLANKING_IMAGES,
 ) -> dict[str, MapFigures]:
-    """Return the figures of each of the model's methods, then of the two baselines."""
+    """Return the figures of each of the model's methods, then of the two baselines, if any."""
     engine = Engine(model)
     methods = [*model.spec.map_methods, RANDOM, CENTRE]
     pointing = _pointing(engine, methods, examples, boxes or {})
@@ -75,13 +74,14 @@ def judge_heatmaps(
             update={"pointing": pointing.get(method)}
         )
         for method in methods
+        if pointing or blanking
     }
 
 
 def best_map_method(
     model_dir: str | Path, examples: Sequence[Example], boxes: Boxes | None = None
 ) -> MapMethod:
-    """Return the method that finds lesions most often or, if that cannot tell, the most faithful."""
+    """Return the method that finds lesions most often or, failing that, the most faithful."""
     if any(example.split == "test" for example in examples):
         raise DataError("a heatmap method is never chosen on the test split.")
     engine = Engine(open_model(model_dir))
@@ -137,7 +137,7 @@ def _pointing(
     marked = [
         example
         for example in _ill_first(examples)
-        if boxes.get(example.path) or (example.mask and example.label not in FREE_OF_DISEASE)
+        if boxes.get(example.path) or (example.mask and example.label not in ABSENCES)
     ]
     cases = [
         case for case in _cases(engine, marked[:POINTING_IMAGES]) if _lesion(case, boxes).any()
@@ -259,13 +259,15 @@ def _maps(engine: Engine, method: str, pixels: Grey, classes: NDArray[np.intp]) 
 def _ill_first(examples: Sequence[Example]) -> list[Example]:
     """Shuffle, with the ill in front: a map of what makes an image normal points at nothing."""
     order = np.random.default_rng(0).permutation(len(examples))
-    return sorted((examples[i] for i in order), key=lambda each: each.label in FREE_OF_DISEASE)
+    return sorted((examples[i] for i in order), key=lambda each: each.label in ABSENCES)
 
 
 def _cases(engine: Engine, examples: Sequence[Example]) -> list[_Case]:
     spec = engine.folder.spec
     jobs = (
-        ImageJob(study, spec.preprocessing, picture=False) if isinstance(study, Study) else None
+        ImageJob(study, spec.preprocessing, picture=False)
+        if isinstance(study, Study) and study.kind == spec.kind
+        else None
         for study in opened(examples, spec.kind)
     )
     with Workers() as workers:
@@ -280,5 +282,5 @@ def _cases(engine: Engine, examples: Sequence[Example]) -> list[_Case]:
 def _inputs(engine: Engine, cases: Sequence[_Case]) -> tuple[Grey, NDArray[np.intp]]:
     """Return the pixels and, for each, the likeliest disease: the map shown for an ill patient."""
     pixels = np.stack([case.given.prepared.pixels for case in cases])
-    free = np.isin(engine.folder.spec.labels, FREE_OF_DISEASE)
+    free = [label in ABSENCES for label in engine.folder.spec.labels]
     return pixels, np.where(free, -np.inf, engine.scores(pixels)[0]).argmax(axis=1)

@@ -80,7 +80,7 @@ def abstention_shares(predictions: Predictions) -> list[Share]:
     left, everyone = predictions.left, np.ones(len(predictions.examples), dtype=bool)
     decided = predictions.status == "decided"
     shares = [
-        Share(TRUTH_RULED_OUT, ~(left & predictions.truth).any(axis=1), everyone),
+        Share(TRUTH_RULED_OUT, ~predictions.truth_kept, everyone),
         Share("Decided", decided, everyone),
         Share(NOT_SCREENED, ~predictions.answered, everyone),
     ]

@@ -80,7 +80,8 @@ def _scatter(points: np.ndarray, names: np.ndarray, caption: str) -> Plot:
     axes = _axes()
     axes.set(xticks=[], yticks=[])
     for name in np.unique(names):
-        axes.scatter(*points[names == name].T, s=10, alpha=0.7, linewidths=0, label=_plain(name))
+        across, up = points[names == name].T
+        axes.scatter(across, up, s=10, alpha=0.7, linewidths=0, label=_plain(name))
     return _finished(axes, caption)
 
 

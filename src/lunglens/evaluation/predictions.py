@@ -1,6 +1,7 @@
 """A model's answers on labelled studies, side by side with the truth."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,8 +14,8 @@ from lunglens.datasets.labels import allowed_classes, canonical_label
 from lunglens.decide.calibration import softmax
 from lunglens.decide.separation import Scored
 from lunglens.decide.statements import UNNAMED_SOURCE
-from lunglens.errors import LungLensError
-from lunglens.metrics import NO_ANSWER, Flags, Floats, Indices, codes
+from lunglens.errors import LungLensError, ReadError
+from lunglens.metrics import NO_ANSWER, Flags, Floats, Indices, any_class, codes
 from lunglens.models.folder import ModelFolder
 from lunglens.progress import with_progress
 from lunglens.result import Result, Status
@@ -82,6 +83,10 @@ class Predictions:
         )
 
     @cached_property
+    def truth_kept(self) -> Flags:
+        return any_class(self.left & self.truth)
+
+    @cached_property
     def scores(self) -> Floats:
         """[n, classes]; NaN for a study without scores."""
         unscored = [np.nan] * len(self.labels)
@@ -89,7 +94,7 @@ class Predictions:
 
     @cached_property
     def scored(self) -> Flags:
-        return np.asarray(~np.isnan(self.scores).any(axis=1))
+        return ~any_class(np.isnan(self.scores))
 
     def where(self, chosen: Iterable[int]) -> "Predictions":
         """Return the predictions at these positions."""
@@ -145,10 +150,20 @@ def without_other_findings(examples: Sequence[Example], labels: Sequence[str]) -
 def opened(examples: Iterable[Example], kind: Kind) -> Iterator[Study | Rejected]:
     for example in examples:
         try:
-            yield example.open(kind)
+            yield _open(example, kind)
         except LungLensError as error:
             source = str(example.path)
             yield Rejected(id=source, source=source, status="error", reason=str(error))
+
+
+def _open(example: Example, kind: Kind) -> Study:
+    """A model for slices also answers for whole scans: folders, and files of many slices."""
+    if kind != "ct-slice":
+        return example.open(kind)
+    if example.kind != "ct-scan":
+        with suppress(ReadError):
+            return example.open(kind)
+    return example.open("ct-scan")
 
 
 def predict(model: ModelFolder, examples: Sequence[Example], *, guard: bool = True) -> Predictions:

@@ -181,14 +181,13 @@ def _confusion(predictions: Predictions) -> Confusion:
 
 def abstention(predictions: Predictions) -> Abstention:
     names, rows = _true_names(predictions)
-    kept = (predictions.left & predictions.truth).any(axis=1)
     answers, coverage = {}, {}
     for row in rows:
         here = np.array(names) == row
         if here.any():
-            answers[row] = count_answers([predictions.answers[i] for i in np.flatnonzero(here)])
+            answers[row] = count_answers(predictions.where(np.flatnonzero(here)).answers)
         here &= predictions.answered
-        if share := metrics.share(kept[here], predictions.patients[here]):
+        if share := metrics.share(predictions.truth_kept[here], predictions.patients[here]):
             coverage[row] = share
     decided = predictions.where(np.flatnonzero(predictions.status == "decided"))
     return Abstention(
@@ -259,8 +258,8 @@ def predictive_values(predictions: Predictions, prevalence: float) -> list[Predi
         rules = {"forced choice": (named, ~named & (forced != NO_ANSWER))}
         if (predictions.status == "uncertain").any():
             rules["with abstention"] = (
-                ~left[:, ~columns].any(axis=1),
-                ~left[:, columns].any(axis=1),
+                ~metrics.any_class(left[:, ~columns]),
+                ~metrics.any_class(left[:, columns]),
             )
         values += [
             PredictiveValues(
@@ -291,7 +290,7 @@ def worst_mistakes(predictions: Predictions) -> list[int]:
     """Return the wrong forced choices that ruled the truth out or gave it least, worst first."""
     truth = predictions.truth
     wrong = np.flatnonzero(~is_right(truth, predictions.forced) & (predictions.forced != NO_ANSWER))
-    kept = (predictions.left & truth).any(axis=1)[wrong]
+    kept = predictions.truth_kept[wrong]
     given = (predictions.scores * truth).sum(axis=1)[wrong]
     return wrong[np.lexsort((given, kept))][:WORST_MISTAKES].tolist()
 

@@ -57,12 +57,13 @@ def read_predictions(path: Path, examples: Sequence[Example] | None = None) -> P
 def predictions_csv(predictions: Predictions) -> str:
     """Return one row for each study, with its truth and its answer."""
     header = [*OWN_COLUMNS, *ANSWER_COLUMNS, *(f"p_{label}" for label in predictions.labels)]
+    unscored: Sequence[object] = [None] * len(predictions.labels)
     rows = (
         [
             *(str(example.path), example.label, example.patient if example.patient_known else ""),
             *(example.split, example.source, FORMAT_VERSION),
             *(answer.most_likely, answer.status, "|".join(answer.possible), answer.reason),
-            *(answer.scores or [None] * len(predictions.labels)),
+            *(answer.scores or unscored),
         ]
         for example, answer in zip(predictions.examples, predictions.answers, strict=True)
     )
@@ -137,11 +138,11 @@ def _labels(table: Table, examples: Sequence[Example]) -> tuple[list[str], dict[
     score_columns: dict[str, str] = {}
     for column in table.columns:
         ending = column.partition("_")[2] if column.startswith(SCORE_PREFIXES) else ""
-        if label := by_heading.get(column_name(canonical_label(ending))):
-            if score_columns.setdefault(label, column) != column:
-                raise DataError(
-                    f"{table.path}: {score_columns[label]} and {column} are one class's."
-                )
+        label = by_heading.get(column_name(canonical_label(ending)))
+        if label and score_columns.setdefault(label, column) != column:
+            raise DataError(
+                f"{table.path}: {score_columns[label]} and {column} are for the same class."
+            )
     if "prediction" not in table.columns and not score_columns:
         raise DataError(
             f"{table.path} needs a column named prediction, or one of probabilities for each "

@@ -1,0 +1,56 @@
+"""How `lunglens evaluate` and the calibration fit grow with ten times the studies."""
+
+import tempfile
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import LUNGLENS, Cost, Row, measure
+from lunglens.datasets.tables import csv_text
+from lunglens.decide.calibration import softmax
+from lunglens.decide.fitting import fit_calibration
+from lunglens.decide.separation import Scored
+
+LABELS = ["normal", "pneumonia", "covid"]
+IMAGES_PER_PATIENT = 4
+GOAL = "at most 10 times the time and memory"
+
+
+def run(quick: bool) -> Iterable[Row]:
+    usual = 100 if quick else 10_000
+    sizes = (usual, 10 * usual)
+    with tempfile.TemporaryDirectory() as folder:
+        costs = [_evaluate(_scored(size), Path(folder, str(size))) for size in sizes]
+    yield _growth("Evaluate {:,} predictions, with the report", usual, *costs)
+    costs = [measure(partial(fit_calibration, _scored(size))) for size in sizes]
+    yield _growth("Fit a calibration on {:,} scored studies", usual, *costs)
+
+
+def _growth(work: str, usual: int, small: Cost, large: Cost) -> Row:
+    note = f"{large.seconds / small.seconds:.1f} times the time"
+    if small.megabytes and large.megabytes:
+        note += f" and {large.megabytes / small.megabytes:.1f} times the memory"
+    return Row(work=work.format(10 * usual), ours=large, goal=GOAL, note=f"{note} of {usual:,}")
+
+
+def _scored(size: int) -> Scored:
+    patients = np.arange(size) // IMAGES_PER_PATIENT
+    truth = np.eye(len(LABELS), dtype=bool)[patients % len(LABELS)]
+    return Scored(
+        labels=LABELS,
+        logits=3 * truth + np.random.default_rng(0).normal(size=truth.shape),
+        truth=truth,
+        patients=patients,
+        sources=np.array(["a", "b", "c", "d"])[patients % 4],
+    )
+
+
+def _evaluate(scored: Scored, out: Path) -> Cost:
+    header = ["label", "patient", "source", *(f"p_{label}" for label in LABELS)]
+    labels = np.array(LABELS)[scored.truth.argmax(axis=1)]
+    rows = zip(labels, scored.patients, scored.sources, *softmax(scored.logits).T, strict=True)
+    table = out.with_suffix(".csv")
+    table.write_text(csv_text([header, *rows]), encoding="utf-8", newline="")
+    return measure([*LUNGLENS, "evaluate", table, "--out", out])

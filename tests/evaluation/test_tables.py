@@ -1,0 +1,226 @@
+"""Evaluating tables of predictions, which also checks every figure against known values."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lunglens.errors import DataError, UsageError
+from lunglens.evaluation.evaluating import Options, evaluate
+from lunglens.evaluation.summary import Evaluation
+from lunglens.reports.table import write_csv
+from lunglens.result import Result
+
+SAMPLES = Path(__file__).parent / "samples"
+THREE = ["normal", "pneumonia", "COVID-19"]
+
+
+def rows_of(matrix, labels):
+    return [(labels[t], labels[p]) for (t, p), n in np.ndenumerate(matrix) for _ in range(n)]
+
+
+def values(figure):
+    return [each.value for each in figure.per_class.values()]
+
+
+@pytest.fixture
+def table(tmp_path, write_table):
+    return lambda header, rows, name="table.csv": write_table(tmp_path / name, header, rows)
+
+
+@pytest.fixture
+def manifest(tmp_path, table):
+    rows = [("a/0.png", "normal"), ("b/0.png", "covid"), ("b/1.png", "covid")]
+    for path, _ in rows:
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).touch()
+    return table("path,label", rows, "manifest.csv")
+
+
+@pytest.mark.parametrize(
+    ("matrix", "accuracy", "precision", "recall"),
+    [
+        (
+            [[211, 22, 1], [9, 380, 1], [0, 0, 200]],
+            *(0.960, [0.959, 0.945, 0.990], [0.902, 0.974, 1.000]),
+        ),
+        (
+            [[12120, 11, 114], [6, 7264, 125], [31, 204, 5783]],
+            *(0.981, [0.997, 0.971, 0.960], [0.990, 0.982, 0.961]),
+        ),
+    ],
+)
+def test_the_published_xvitcos_tables(table, monkeypatch, matrix, accuracy, precision, recall):
+    monkeypatch.setattr("lunglens.metrics.DRAWS", 10)
+    found = evaluate(table("label,prediction", rows_of(matrix, THREE))).figures.by_image
+    assert found.confusion.matrix == matrix
+    assert found.accuracy.value == pytest.approx(accuracy, abs=1e-3)
+    assert values(found.precision) == pytest.approx(precision, abs=1e-3)
+    assert values(found.recall) == pytest.approx(recall, abs=1e-3)
+    assert values(found.npv)[2] == pytest.approx(
+        np.sum(matrix[:2], 0)[:2].sum() / np.sum(matrix, 0)[:2].sum()
+    )
+
+
+@pytest.mark.parametrize(
+    ("matrix", "published"),
+    [
+        ([[138, 27], [3, 206]], [0.919, 0.836, 0.986, 0.917]),
+        ([[148, 17], [8, 201]], [0.933, 0.897, 0.962, 0.932]),
+        ([[146, 19], [3, 206]], [0.941, 0.885, 0.986, 0.939]),
+    ],
+)
+def test_the_published_scan_tables(table, matrix, published):
+    rows = rows_of(matrix, ["covid", "non-covid"])
+    found = evaluate(table("label,prediction", rows)).figures.by_image
+    covid = [figure.per_class["covid"] for figure in (found.recall, found.specificity)]
+    ours = [each.value for each in (found.accuracy, *covid, found.f1.macro)]
+    assert ours == pytest.approx(published, abs=1e-3)
+
+
+def test_every_study_is_counted_in_a_table_of_format_1():
+    figures = evaluate(SAMPLES / "predictions.csv").figures
+    assert figures.statuses == {"decided": 3, "uncertain": 3, "refused": 1, "error": 1}
+    assert {name: each.value for name, each in figures.key_figures.items()} == pytest.approx(
+        {
+            "AUROC, ill against normal": 7 / 8,
+            "Accuracy": 4 / 8,
+            "Macro F1": (2 / 3 + 0.4 + 2 / 3) / 3,
+            "True label ruled out": 1 / 8,
+            "Decided": 3 / 8,
+            "Refused or unreadable": 2 / 8,
+            "Ill, called normal": 1 / 5,
+            "Ill, normal ruled out": 2 / 5,
+            "Normal, called normal": 2 / 3,
+            "Normal, normal ruled out": 0,
+        }
+    )
+    assert figures.by_image.confusion.no_answer == [1, 1, 0]
+    assert figures.with_abstention.decided_only.accuracy.value == pytest.approx(2 / 3)
+    assert figures.with_abstention.coverage["pneumonia"].value == 0.5
+    assert [mistake.path for mistake in figures.worst_mistakes] == ["4.png", "8.png"]
+    assert list(figures.not_screened) == ["3.png", "6.png"]
+
+
+def test_metrics_of_format_1_keep_their_meaning():
+    stored = Evaluation.model_validate_json((SAMPLES / "metrics.json").read_bytes())
+    today = evaluate(SAMPLES / "predictions.csv").figures
+    assert (stored.format_version, stored.by_image.confusion) == (1, today.by_image.confusion)
+    assert stored.key_figures.keys() == today.key_figures.keys()
+
+
+def test_patients_vote_and_subgroups_hold_everyone(table):
+    rows = [("p1", "covid", 0.9, 30, "AP")] * 8 + [("p1", "covid", 0.2, 30, "ap")]
+    rows += [("p2", "non-covid", 0.7, 85, "PA"), ("p3", "non-covid", 0.1, "", "")]
+    figures = evaluate(table("Patient ID,truth,p_covid,age,view", rows)).figures
+    assert figures.by_image.accuracy.value == pytest.approx(9 / 11)
+    assert figures.by_patient.accuracy.value == pytest.approx(2 / 3)
+    sizes = {
+        name: {g.value: g.studies for g in groups} for name, groups in figures.subgroups.items()
+    }
+    assert sizes == {
+        "view": {"AP": 9, "PA": 1, "(unknown)": 1},
+        "age": {"18 to under 40": 9, "80 and over": 1, "(unknown)": 1},
+    }
+
+
+def test_predictive_values_and_calibration_error(table):
+    rows = [("covid", 0.95)] * 90 + [("covid", 0.05)] * 10
+    rows += [("non-covid", 0.05)] * 80 + [("non-covid", 0.95)] * 20
+    figures = evaluate(table("label,p_covid", rows), options=Options(prevalence=0.1)).figures
+    covid = figures.predictive_values[-1]
+    assert covid.positive.value == pytest.approx(0.09 / (0.09 + 0.18))
+    assert covid.negative.value == pytest.approx(0.72 / (0.72 + 0.01))
+    assert covid.positive.low < covid.positive.value < covid.positive.high
+    assert figures.calibration.calibration_error == pytest.approx(0.95 - 0.85)
+
+
+def test_the_test_split_is_the_default(table):
+    rows = [("normal", "normal", "train"), ("covid", "covid", "val"), ("covid", "normal", "test")]
+    path = table("label,prediction,split", rows)
+    assert evaluate(path).figures.key_figures["Accuracy"].value == 0
+    assert "train split" in " ".join(evaluate(path, options=Options(split="all")).figures.warnings)
+    with pytest.raises(UsageError, match="It has: test, train, val, all"):
+        evaluate(path, options=Options(split="holdout"))
+    with pytest.raises(UsageError, match="no values for ward"):
+        evaluate(path, options=Options(by=["Ward"]))
+
+
+def test_a_comparison_pairs_rows_by_path(table):
+    truth = ["normal", "covid"] * 30
+    flawed = [(f"{i}.png", label, "normal" if i < 20 else label) for i, label in enumerate(truth)]
+    flawless = [(f"{i}.png", label) for i, label in enumerate(truth)][::-1]
+    options = Options(against=table("file,predicted", flawless, "other.csv"))
+    comparison = evaluate(
+        table("path,label,prediction", flawed), options=options
+    ).figures.comparison
+    assert (comparison.only_this_right, comparison.only_other_right) == (0, 10)
+    assert comparison.differences["Accuracy"].value == pytest.approx(-10 / 60)
+    assert comparison.differences["Macro F1"].high < 0
+
+
+def test_rows_join_the_data_by_the_ends_of_their_paths(table, manifest):
+    rows = [(r"D:\run\a\0.png", "Normal"), ("elsewhere/1.png", "normal"), ("x/b/1.png", "covid")]
+    figures = evaluate(table("path,prediction", rows), manifest).figures
+    assert figures.by_image.confusion.matrix == [[1, 0], [0, 1]]
+    assert figures.statuses["error"] == 1
+    with pytest.raises(DataError, match="several studies"):
+        evaluate(table("path,prediction", [("0.png", "normal")]), manifest)
+
+
+def test_the_answers_of_a_screening_run_are_not_taken_for_truth(tmp_path, manifest):
+    answer = {"label": "normal", "most_likely": "normal", "possible": ["normal"], "reason": ""}
+    chances = {"normal": 0.8, "pneumonia": 0.1, "covid": 0.1}
+    results = [
+        Result(id=name, source=name, status="decided", probabilities=chances, **answer)
+        for name in ("a/0.png", "b/0.png", "b/1.png")
+    ]
+    with (path := tmp_path / "results.csv").open("w", newline="") as file:
+        write_csv(results, file)
+    assert evaluate(path, manifest).figures.key_figures["Ill, called normal"].value == 1
+    with pytest.raises(DataError, match="no true labels"):
+        evaluate(path)
+
+
+def test_other_findings_are_shown_apart(table):
+    rows = [("normal", "normal"), ("pneumonia", "pneumonia"), ("other", "pneumonia")]
+    figures = evaluate(table("label,prediction", rows)).figures
+    assert (figures.studies, figures.other_findings) == (2, {"pneumonia": 1})
+
+
+@pytest.mark.parametrize(
+    ("header", "last", "message"),
+    [
+        ("label,prediction", ("covid", "1"), "the answer is none of"),
+        ("label,prediction", ("", "covid"), "no label"),
+        ("label,p_covid", ("covid", "85"), "not a number from 0 to 1"),
+        ("label,guess", ("covid", "covid"), "needs a column named prediction"),
+        ("label,format_version", ("covid", "2"), "newer LungLens"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_cause(table, header, last, message):
+    with pytest.raises(DataError, match=message):
+        evaluate(table(header, [("normal", ""), ("covid", ""), last]))
+
+
+def test_the_command_keeps_earlier_output_and_users_text(run, table, tmp_path):
+    odd = "<script>$x^$"
+    rows = [(f"={i}.png", label, label, i % 2 == 0) for i, label in enumerate(["normal", odd] * 3)]
+    path, out = (
+        table("path,label,prediction,p_normal", [(*r[:3], int(r[3])) for r in rows]),
+        tmp_path / "out",
+    )
+    assert run("evaluate", path, "--out", out)[0] == 0
+    first = json.loads((out / "metrics.json").read_text())
+    assert odd not in (out / "report.html").read_text()
+    assert "'=0.png" in (out / "predictions.csv").read_text()
+
+    status, printed = run("evaluate", out / "predictions.csv", "--out", out)
+    assert (status, "earlier evaluation" in printed) == (0, True)
+    assert json.loads(next(out.glob("earlier/*/metrics.json")).read_text()) == first
+    assert json.loads((out / "metrics.json").read_text())["by_image"] == first["by_image"]
+
+    (tmp_path / "report.html").write_text("mine")
+    assert run("evaluate", path, "--out", tmp_path)[0] == 2
+    assert (tmp_path / "report.html").read_text() == "mine"
