@@ -11,6 +11,7 @@ from PIL import Image, ImageEnhance
 
 from benchmarks.harness import LUNGLENS, SHARED, Row, measure
 from lunglens.datasets import Example, load_dataset, write_manifest
+from lunglens.datasets.tables import read_table
 
 SIZES, QUICK_SIZES = (10_000, 100_000), (1000,)
 SIDE = 256
@@ -18,7 +19,12 @@ COPY_EVERY = 100
 
 
 def run(quick: bool) -> Iterator[Row]:
-    originals = load_dataset(SHARED / "xray/all.csv").examples
+    twice = {row.cells["path"] for row in read_table(SHARED / "xray/duplicates.csv", ["path"]).rows}
+    originals = [
+        example
+        for example in load_dataset(SHARED / "xray/all.csv").examples
+        if "/".join(example.path.parts[-2:]) not in twice
+    ]
     sizes = QUICK_SIZES if quick else SIZES
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name).resolve()
@@ -30,11 +36,13 @@ def run(quick: bool) -> Iterator[Row]:
             found = [{study["path"] for study in item["studies"]} for item in report["duplicates"]]
             planted = [{f"{n - 1}.jpg", f"{n}.jpg"} for n in range(1, size, COPY_EVERY)]
             hits = sum(any(pair <= copies for copies in found) for pair in planted)
+            origins = {e.path.name: e.value("original") for e in examples}
+            false = sum(len({origins[path] for path in copies}) > 1 for copies in found)
             yield Row(
                 work=f"Audit of {size:,} X-rays of {SIDE} px",
                 ours=cost,
                 goal="minutes" if size == max(SIZES) else "",
-                note=f"{hits} of {len(planted)} planted copies found, and {len(found) - hits} more",
+                note=f"{hits} of {len(planted)} planted copies found, {false} false",
             )
 
 
@@ -55,4 +63,7 @@ def _example(number: int, originals: list[Example], folder: Path) -> Example:
         image = ImageEnhance.Brightness(image.resize((SIDE * 3 // 4,) * 2)).enhance(1.2)
     image.save(path := folder / f"{number}.jpg")
     split = "test" if number % 5 == 0 else "train"
-    return Example(path=path, label=original.label, source=original.source, split=split)
+    columns = {"original": original.path.name}  # two warps of one may rightly count as copies
+    return Example(
+        path=path, label=original.label, source=original.source, split=split, columns=columns
+    )

@@ -82,6 +82,16 @@ def test_a_workbook_keeps_text_ids_and_the_sheets_row_numbers(tmp_path, expected
         load_dataset(tmp_path / "data.xlsx")
 
 
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path, touch):
+    touch("a.png", "b.png")
+    book = openpyxl.Workbook()
+    for row in (["patient", "path", "label"], ["p1", "a.png", "x"], [None, "b.png", "x"]):
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(tmp_path / "data.xlsx")
+    assert [e.patient for e in load_dataset(tmp_path / "data.xlsx").examples] == ["p1", "p1"]
+
+
 def test_every_bad_row_is_reported_at_once(tmp_path, touch):
     touch("a.png")
     table = r"""A title

@@ -29,8 +29,14 @@ ALIASES = {
     **dict.fromkeys(("gender", "patient_sex", "patientsex", "patient_gender"), "sex"),
     "mask_path": "mask",
 }
-CORNER_COLUMNS = (("left", "top", "right", "bottom"), ("xmin", "ymin", "xmax", "ymax"))
-SIZE_COLUMNS = ("x", "y", "width", "height")
+CORNER_COLUMNS = (
+    ("left", "top", "right", "bottom"),
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("x_min", "y_min", "x_max", "y_max"),
+    ("x0", "y0", "x1", "y1"),
+    ("x1", "y1", "x2", "y2"),
+)
+SIZE_COLUMNS = (("x", "y", "width", "height"), ("x", "y", "w", "h"))
 FINDING_PREFIX = "finding:"  # one column a finding, for values other than present and absent
 OWN_COLUMNS = ("path", "label", "patient", "split", "fold", "source", "mask")
 
@@ -58,7 +64,7 @@ def locate(folder: Path, written: str) -> tuple[Path, bool]:
 
 def box_columns(columns: Sequence[str]) -> tuple[str, ...]:
     """Return the four columns that hold a box; none if the table has no box."""
-    return next((n for n in (*CORNER_COLUMNS, SIZE_COLUMNS) if set(n) <= set(columns)), ())
+    return next((n for n in (*CORNER_COLUMNS, *SIZE_COLUMNS) if set(n) <= set(columns)), ())
 
 
 def read_box(cells: dict[str, str], names: tuple[str, ...]) -> Box | None:
@@ -68,7 +74,7 @@ def read_box(cells: dict[str, str], names: tuple[str, ...]) -> Box | None:
         return None
     with suppress(ValueError):
         left, top, right, bottom = map(number, written)
-        if names == SIZE_COLUMNS:
+        if names in SIZE_COLUMNS:
             right, bottom = left + right, top + bottom
         box = Box(round(left), round(top), round(right), round(bottom))
         if 0 <= box.left < box.right and 0 <= box.top < box.bottom and max(right, bottom) > 1:

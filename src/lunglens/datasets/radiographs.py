@@ -15,11 +15,12 @@ CHEXPERT_FINDINGS = frozenset(
         *("pleural effusion", "pleural other", "fracture", "support devices"),
     }
 )
+FEWEST_FINDINGS = 3  # a table with the columns covid and pneumonia is something else
 NIH_LISTS = {"train_val_list.txt": "train", "test_list.txt": "test"}
 
 
 def is_chexpert(table: Table) -> bool:
-    has_findings = any(finding_name(name) in CHEXPERT_FINDINGS for name in table.columns)
+    has_findings = len(CHEXPERT_FINDINGS & set(map(finding_name, table.columns))) >= FEWEST_FINDINGS
     return "path" in table.columns and "label" not in table.columns and has_findings
 
 

@@ -80,12 +80,14 @@ def with_splits(
     marks_test = "test" in splits and "train" not in splits
     open_shares = {s: share for s, share in shares.items() if not (s == "test" and marks_test)}
     _fill(splits, examples, groups, open_shares, seed)
-    if lacking := {s: share for s, share in shares.items() if s != "test" and s not in splits}:
+    lacking: dict[Split, float] = {s: shares[s] for s in shares if s != "test" and s not in splits}
+    if lacking:
         for group in groups:
             if all(splits[index] == "train" for index in group):
                 for index in group:
                     splits[index] = None
-        _fill(splits, examples, groups, {"train": 1 - sum(lacking.values()), **lacking}, seed)
+        lacking["train"] = 1 - sum(share for split, share in lacking.items() if split != "train")
+        _fill(splits, examples, groups, lacking, seed)
     return [
         e if e.split == s else replace(e, split=s) for e, s in zip(examples, splits, strict=True)
     ]

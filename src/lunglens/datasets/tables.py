@@ -157,15 +157,19 @@ def _sheets(path: Path, content: bytes) -> dict[str, list[list[str]]]:
     def as_text(cell: object) -> str:
         return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
+    def grid(name: str) -> list[list[str]]:
+        has_merges = b"opendocument" not in content[:128]  # calamine reads none from ods
+        sheet = book.get_sheet_by_name(name, load_merged_cells=has_merges)
+        rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+        # A cell merged downwards, such as a patient's id, holds for each of its rows.
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+        return rows
+
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        return {
-            name: [
-                [as_text(cell) for cell in row]
-                for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            ]
-            for name in book.sheet_names
-        }
+        return {name: grid(name) for name in book.sheet_names}
     except CalamineError as error:
         raise DataError(
             f"{path} is not a readable spreadsheet ({error}). If it is an archive, unpack it."
