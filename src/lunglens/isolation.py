@@ -37,7 +37,8 @@ def _serve(connection: Connection, preload: Sequence[str]) -> None:
     os.dup2(silence, 1)
     os.dup2(silence, 2)
     for module in preload:
-        import_module(module)
+        with suppress(Exception):  # the first item that needs it will report why
+            import_module(module)
     with suppress(EOFError, OSError):
         while True:
             connection.send_bytes(_answer(connection.recv_bytes()))

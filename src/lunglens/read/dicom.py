@@ -4,7 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import PurePath
+from itertools import groupby
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from lunglens.read.dicom_stacks import (
     stacks,
 )
 from lunglens.read.dicom_triage import technique, why_left_out, why_refused
-from lunglens.read.files import File, Found, failed, reading, short_id, unreadable_notes
+from lunglens.read.files import File, Found, failed, or_failed, reading, short_id, unreadable_notes
 from lunglens.read.limits import check_size
 from lunglens.read.orientation import FEWEST_PLANES, Turn
 from lunglens.read.scans import as_kind
@@ -45,13 +45,18 @@ class DicomCollector:
             yield failed(file.source, error)
 
     def finish(self) -> Iterator[Found]:
-        while self._series:
-            key = next(iter(self._series))
+        scanned = {
+            frames[0].header.study_uid
+            for frames in self._series.values()
+            if technique(frames[0].header) == "ct" and sum(map(is_placed, frames)) > 1
+        }
+        for key in list(self._series):
             frames = self._series.pop(key)
             folders = {frame.header.file.folder for frame in frames}
             broken = self._broken_in_series[key] + sum(self.broken_in_folder[f] for f in folders)
-            for found in _series_studies(frames, self._kind):
-                if isinstance(found, Study):
+            beside_scan = frames[0].header.study_uid in scanned - {""}
+            for found in _series_studies(frames, self._kind, beside_scan):
+                if isinstance(found, Study) and found.kind != "xray":
                     yield from as_kind(found, self._kind, unreadable_notes(broken))
                 else:
                     yield found
@@ -67,16 +72,10 @@ class DicomCollector:
         if header.fault and technique(header) != "other":
             self._broken_in_series[key] += 1
             yield failed(header.file.source, header.fault, header.origin())
-        elif _is_xray(frames[0], self._kind):
+        elif technique(header) == "xray":
             yield _xray(frames, self._kind)
         else:
             self._series[key] += frames
-
-
-def _is_xray(frame: Frame, kind: Kind | None) -> bool:
-    if technique(frame.header) != "unstated":
-        return technique(frame.header) == "xray"
-    return kind == "xray" if kind else not is_placed(frame)
 
 
 def _refused(frames: Sequence[Frame], reason: str) -> Rejected:
@@ -93,7 +92,7 @@ def _source(frames: Sequence[Frame]) -> str:
     try:
         return os.path.commonpath({frame.header.file.source for frame in frames}) or "."
     except ValueError:  # on several drives, or named both ways
-        return str(PurePath(frames[0].header.file.folder))
+        return frames[0].header.file.folder
 
 
 def _xray(frames: list[Frame], kind: Kind | None) -> Study | Rejected:
@@ -124,8 +123,16 @@ def _geometry(spacing: Sequence[float], depths: Sequence[float] = (0.0,)) -> Geo
     )
 
 
-def _series_studies(frames: list[Frame], kind: Kind | None) -> Iterator[Found]:
-    if reason := why_refused(frames[0].header):
+def _series_studies(frames: list[Frame], kind: Kind | None, beside_scan: bool) -> Iterator[Found]:
+    """Yield a series' studies. `beside_scan` says that its DICOM study holds a CT scan."""
+    header = frames[0].header
+    if technique(header) == "unstated" and (
+        kind == "xray" or not (kind or beside_scan or is_placed(frames[0]))
+    ):
+        for file, same in groupby(frames, lambda frame: frame.header.file):
+            yield from or_failed(file.source, map(_xray, [list(same)], [kind]))
+        return
+    if reason := why_refused(header):
         yield _refused(frames, reason)
         return
     if kind == "xray":
@@ -145,7 +152,9 @@ def _series_studies(frames: list[Frame], kind: Kind | None) -> Iterator[Found]:
         except ReadError as error:
             yield _failed(group, error)
     if loose:
-        yield from _unplaced_studies(loose, kind, has_scan)
+        yield from or_failed(
+            _source(loose), _unplaced_studies(loose, kind, has_scan or beside_scan)
+        )
 
 
 def _group_studies(group: list[Frame], kind: Kind | None) -> Iterator[Found]:
@@ -164,14 +173,13 @@ def _group_studies(group: list[Frame], kind: Kind | None) -> Iterator[Found]:
 
 def _unplaced_studies(frames: list[Frame], kind: Kind | None, beside_scan: bool) -> Iterator[Found]:
     headers = {frame.header.file: frame.header for frame in frames}.values()
-    if beside_scan or (len(frames) == 1 and kind is None and _is_screenshot(frames[0].header)):
+    if beside_scan or (kind is None and all(map(_is_screenshot, headers))):
         for header in headers:
-            reason = "A CT image with no position, such as a screenshot or dose report."
+            reason = "An image with no position in a CT study, such as a screenshot or dose report."
             yield LeftOut(source=header.file.source, reason=reason)
     elif len(frames) == 1 or kind == "ct-slice":
         for frame in frames:
-            with reading():
-                yield _ct_study([frame], _ct_decoder([frame], None), _geometry(frame.spacing))
+            yield _ct_study([frame], _ct_decoder([frame], None), _geometry(frame.spacing))
     else:
         yield _failed(
             frames,

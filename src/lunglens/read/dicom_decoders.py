@@ -2,8 +2,9 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -38,6 +39,10 @@ class CtDecoder:
             with reading(file.name if number is None else f"{file.name} (frame {number + 1})"):
                 pixels = ct_pixels(file, number or 0, self.units, one_of_many=number is not None)
             yield np.ascontiguousarray(self.turn.apply(pixels[None])[0]) if self.turn else pixels
+
+    def only(self, index: int) -> Self:
+        """Return a decoder of one slice, which is small to send to a worker."""
+        return replace(self, frames=(self.frames[index],))
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,10 @@ from pydicom.multival import MultiValue
 # Real files break the standard all the time, and these warnings quote their header values.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
 
-META_GROUP, PIXEL_GROUP = 0x0002, 0x7FE0
+META_GROUP = 0x0002
+PIXEL_VRS = (b"OB", b"OW", b"OF", b"OD", b"UN")
 UNDEFINED_LENGTH = 0xFFFFFFFF
-END_OF_FRAGMENTS = 0xE0DD
+FRAGMENT, END_OF_FRAGMENTS = 0xE000, 0xE0DD
 IMPLIED_SYNTAX = {  # by whether the VR is implicit, and whether little endian
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
@@ -78,14 +79,13 @@ def check_pixel_data(stream: IO[bytes], size: int, dataset: Dataset) -> None:
     if dataset.file_meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian:
         return  # a cut one does not inflate
     cut = ReadError("The file is cut short: its pixel data is incomplete.")
-    implicit, little = dataset.original_encoding
-    layout = struct.Struct(("<" if little else ">") + ("H2xI" if implicit else "H6xI"))
-    start = stream.read(layout.size)
-    if len(start) < layout.size:
+    order = "<" if dataset.original_encoding[1] else ">"
+    start = stream.read(8)
+    if len(start) < 8:
         raise ReadError("The file has no pixel data; it may be cut short.")
-    group, length = layout.unpack(start)
-    if group != PIXEL_GROUP:
-        return  # the file misstates its encoding; the decoder will judge it
+    # Going by the bytes, as some files misstate whether their VR is explicit.
+    length_field = stream.read(4) if start[4:6] in PIXEL_VRS else start[4:]
+    (length,) = struct.unpack(f"{order}I", length_field.ljust(4, b"\xff"))
     if length != UNDEFINED_LENGTH:
         if stream.tell() + length > size:
             raise cut
@@ -94,6 +94,8 @@ def check_pixel_data(stream: IO[bytes], size: int, dataset: Dataset) -> None:
         element, length = struct.unpack("<2xHI", item)
         if element == END_OF_FRAGMENTS:
             return
+        if element != FRAGMENT:
+            raise ReadError("The file is damaged or cut short within its pixel data.")
         if stream.tell() + length == size:
             return  # some writers leave the delimiter out
         stream.seek(length, os.SEEK_CUR)
@@ -143,3 +145,13 @@ def of_frame(dataset: Dataset, frame: int, sequence: str) -> Dataset:
         if items := groups.get(sequence):
             return items[0]
     return dataset
+
+
+def states_rescale(dataset: Dataset, frame: int) -> bool:
+    """Say whether a frame's stored values are changed on their way to real ones."""
+    source = of_frame(dataset, frame, "PixelValueTransformationSequence")
+    return (
+        "ModalityLUTSequence" in source
+        or any(numbers(source, "RescaleIntercept"))
+        or numbers(source, "RescaleSlope") not in ((), (1,))
+    )

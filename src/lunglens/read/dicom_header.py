@@ -6,7 +6,14 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from lunglens.errors import ReadError
-from lunglens.read.dicom_file import check_pixel_data, numbers, of_frame, parse, text
+from lunglens.read.dicom_file import (
+    check_pixel_data,
+    numbers,
+    of_frame,
+    parse,
+    states_rescale,
+    text,
+)
 from lunglens.read.files import File
 from lunglens.read.limits import check_size
 from lunglens.study import DicomOrigin
@@ -16,7 +23,6 @@ if TYPE_CHECKING:
 
 YEARS_PER_UNIT = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1, "": 1}
 OLDEST_YEARS = 120  # beyond this, and at exactly 0, an age is an anonymiser's filler
-META_START = 144  # preamble, prefix and the meta group's length
 
 
 class Labels(NamedTuple):
@@ -91,6 +97,8 @@ def read_frames(file: File) -> list[Frame]:
     with file.open() as stream:
         dataset = parse(stream)
         pixel_start = stream.tell()
+        first = next(dataset.elements(), None)
+        dataset_start = getattr(first, "value_tell", None) or getattr(first, "file_tell", None) or 0
         shape = (_whole(dataset, "Rows"), _whole(dataset, "Columns"))
         count = _whole(dataset, "NumberOfFrames") or 1
         fault = None
@@ -101,9 +109,6 @@ def read_frames(file: File) -> list[Frame]:
             check_size(*shape)
         except ReadError as error:
             fault, count = str(error), 1
-    meta_length = _whole(dataset.file_meta, "FileMetaInformationGroupLength")
-    dataset_start = META_START + meta_length if dataset.preamble else 0  # type: ignore[attr-defined]
-    rescale = of_frame(dataset, 0, "PixelValueTransformationSequence")
     header = Header(
         file=file,
         labels=_labels(dataset),
@@ -115,9 +120,7 @@ def read_frames(file: File) -> list[Frame]:
         age_years=_age_years(dataset),
         shape=shape,
         bits=_whole(dataset, "BitsAllocated"),
-        has_rescale="ModalityLUTSequence" in rescale
-        or any(numbers(rescale, "RescaleIntercept"))
-        or numbers(rescale, "RescaleSlope") not in ((), (1,)),
+        has_rescale=states_rescale(dataset, 0),
         dataset_start=dataset_start,
         pixel_start=pixel_start if pixel_start < file.size else dataset_start,
         fault=fault,

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
 from lunglens.read import tones
-from lunglens.read.dicom_file import numbers, of_frame, read_dicom, text
+from lunglens.read.dicom_file import numbers, of_frame, read_dicom, states_rescale, text
 from lunglens.read.files import File
 from lunglens.study import Pixels, Units
 
@@ -62,11 +63,12 @@ def ct_pixels(file: File, frame: int, units: Units, *, one_of_many: bool) -> Pix
     if units == "display":
         return tones.rescaled(stored, *((255, 0) if _is_inverted(dataset) else (0, 255)))
     padding = _padding(dataset, stored)
+    body = tones.sample(stored) if padding is None else stored[~padding]
+    if not states_rescale(dataset, frame) and body.min() >= tones.TISSUE_HU[0]:
+        raise tones.not_hu(stored)  # in HU, something would be darker than fat
     pixels = _modality_values(dataset, frame, stored)
     if padding is not None:
         pixels[padding] = tones.LOWEST_HU
-    if tones.share_within(pixels, -np.inf, tones.AIR_HU[1]) == 0:
-        raise tones.not_hu(pixels)
     return tones.in_units(pixels, tones.HU)
 
 
@@ -113,7 +115,7 @@ def _as_stored(dataset: Dataset, value: float) -> float:
     return value - 65536 if dataset.get("PixelRepresentation") and value >= 32768 else value
 
 
-def _padding(dataset: Dataset, stored: Pixels) -> "np.typing.NDArray[np.bool_] | None":
+def _padding(dataset: Dataset, stored: Pixels) -> NDArray[np.bool_] | None:
     value = numbers(dataset, "PixelPaddingValue")
     ends = [_as_stored(dataset, end) for end in value + numbers(dataset, "PixelPaddingRangeLimit")]
     if not value:

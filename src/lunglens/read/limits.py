@@ -11,10 +11,18 @@ MOST_FOLDER_DEPTH = 64
 MOST_ZIP_DEPTH = 3  # a zip in a zip in a zip
 MOST_ZIP_ENTRIES = 1_000_000
 MOST_ZIP_BYTES = 200 * GIB  # unpacked, with the zips inside it
-MOST_ENTRY_BYTES = 16 * GIB  # one file in a zip, unpacked
+MOST_UNPACKED_BYTES = 16 * GIB  # one file in a zip, or one gzipped NIfTI
 MOST_PACKING = 500  # unpacked over packed size; images reach about 10, a run of zeros 1,000
 PACKING_COUNTS_FROM = GIB // 4  # smaller files may pack as well as they like
 MOST_DEFLATED_BYTES = GIB // 2  # one deflated DICOM file, which must be inflated whole
+
+
+def check_packing(unpacked: int, packed: int) -> None:
+    """Raise a ReadError for a small file that would fill the disk."""
+    if unpacked > MOST_UNPACKED_BYTES:
+        raise ReadError(f"The file unpacks past the limit of {MOST_UNPACKED_BYTES // GIB} GiB.")
+    if unpacked > max(PACKING_COUNTS_FROM, MOST_PACKING * packed):
+        raise ReadError(f"The file unpacks past the limit of {MOST_PACKING} times its packed size.")
 
 
 def check_size(rows: int, columns: int, slices: int = 1) -> None:

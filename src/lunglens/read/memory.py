@@ -75,7 +75,8 @@ def _as_slices(array: NDArray[Any]) -> NDArray[Any]:
     if array.ndim not in (2, 3):
         raise ReadError(f"An image has two axes and a scan three, not the shape {array.shape}.")
     slices = array[None] if array.ndim == 2 else array
-    check_size(*slices.shape[1:], len(slices))  # type: ignore[call-arg]
+    count, rows, columns = slices.shape
+    check_size(rows, columns, count)
     return np.array(slices, order="C")
 
 
@@ -85,8 +86,7 @@ def _ct_scale(slices: NDArray[Any], middle: Pixels, units: Units | None) -> tone
     if slices.dtype == np.uint8:
         return tones.EIGHT_BIT
     if units == "display":
-        top = float(np.nanmax(slices))
-        return tones.CtScale("display", next((w for w in tones.WHITE_LEVELS if top <= w), top))
+        return tones.CtScale("display", tones.white_level(np.nanmax(slices)))
     return tones.ct_scale(middle)
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lunglens.errors import ReadError
 from lunglens.read import tones
 from lunglens.read.files import CHUNK_BYTES, GZIP_START, File, Found, reading, short_id
-from lunglens.read.limits import check_size
+from lunglens.read.limits import check_packing, check_size
 from lunglens.read.orientation import FEWEST_PLANES, Turn
 from lunglens.read.scans import as_kind
 from lunglens.study import Geometry, Kind, LeftOut, Pixels, Study
@@ -25,6 +25,7 @@ MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
 MOST_MASK_LABELS = 16
 MOST_HEADER_BYTES = 1 << 28  # with its extensions
 PROBED_PLANES = (0.25, 0.5, 0.75)  # tried in turn until one shows the units
+CUT_SHORT = "The file is cut short: it holds fewer voxels than its header states."
 WINDOWED_NOTE = "The values are not in HU but already windowed; they are read as a lung window."
 
 
@@ -39,6 +40,10 @@ class Voxels:
     shape: tuple[int, ...]
     slope: float
     intercept: float
+
+    @property
+    def plane_bytes(self) -> int:
+        return prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
 
     def scaled(self, stored: NDArray[Any]) -> Pixels:
         pixels = np.array(stored, np.float32, order="C")
@@ -70,7 +75,7 @@ def _inflated(stream: IO[bytes], gzipped: bool) -> IO[bytes]:
 def _read(stream: IO[bytes], count: int) -> bytes:
     content = stream.read(count)
     if len(content) < count:
-        raise ReadError("The file is cut short: it holds fewer voxels than its header states.")
+        raise ReadError(CUT_SHORT)
     return content
 
 
@@ -81,12 +86,11 @@ def _mapped(voxels: Voxels) -> NDArray[Any]:
 @lru_cache(maxsize=1)
 def _unpacked(voxels: Voxels, version: tuple[int, ...]) -> NDArray[Any]:
     """Inflate once, to a private, nameless file; gzip cannot seek backwards."""
-    plane_bytes = prod(voxels.shape[1:]) * np.dtype(voxels.dtype).itemsize
     with voxels.file.open() as packed, tempfile.TemporaryFile() as store:
         stream = _inflated(packed, voxels.gzipped)
         stream.seek(voxels.offset)
         for _ in range(voxels.shape[0]):
-            store.write(_read(stream, plane_bytes))
+            store.write(_read(stream, voxels.plane_bytes))
         stream.read(CHUNK_BYTES)  # reaching the end checks the checksum
         store.flush()
         return np.memmap(store, voxels.dtype, "r", shape=voxels.shape)
@@ -108,13 +112,13 @@ def nifti_studies(file: File, kind: Kind | None) -> Iterator[Found]:
         check_size(rows, columns, count)
         if min(rows, columns) < FEWEST_PLANES:
             raise ReadError("The volume is too thin to make axial slices from.")
-        scale, probe = _units(stream, voxels)
+        scale = _scale(stream, voxels)
     if scale is None:
         yield LeftOut(source=file.source, reason="A mask or a blank volume, not a CT scan.")
         return
     down, row_mm, column_mm = np.linalg.norm(steps, axis=1)[list(turn.axes)].tolist()
     study = Study(
-        id=short_id(file.name, file.size, header.binaryblock, probe),
+        id=short_id(file.name, file.digest()),
         source=file.source,
         kind="ct-scan" if count > 1 else "ct-slice",
         units=scale.units,
@@ -145,8 +149,11 @@ def _voxels(file: File, gzipped: bool, header: nibabel.Nifti1Header) -> Voxels:
     if not header.sizeof_hdr <= offset <= MOST_HEADER_BYTES:
         raise ReadError("The header is damaged: the voxels cannot start where it says.")
     check_size(*sorted(shape[:3], reverse=True))
-    if not gzipped and file.size < offset + prod(shape) * dtype.itemsize:
-        raise ReadError("The file is cut short: it holds fewer voxels than its header states.")
+    length = offset + prod(shape) * dtype.itemsize
+    if gzipped:
+        check_packing(length, file.size)
+    elif file.size < length:
+        raise ReadError(CUT_SHORT)
     slope, intercept = header.get_slope_inter()
     return Voxels(file, gzipped, offset, dtype.str, shape[2::-1], slope or 1, intercept or 0)
 
@@ -164,20 +171,19 @@ def _steps_mm(header: nibabel.Nifti1Header) -> NDArray[np.float64]:
     return header.get_best_affine()[:3, 2::-1].T * RAS_TO_LPS * unit_mm
 
 
-def _units(stream: IO[bytes], voxels: Voxels) -> tuple[tones.CtScale | None, bytes]:
-    """Return the scale of the values, or None for a mask, and the plane that showed it."""
-    plane_bytes = prod(voxels.shape[1:]) * np.dtype(voxels.dtype).itemsize
+def _scale(stream: IO[bytes], voxels: Voxels) -> tones.CtScale | None:
+    """Return the scale of the values, or None for a mask."""
     fault = None
     for share in PROBED_PLANES:
-        stream.seek(voxels.offset + int(share * voxels.shape[0]) * plane_bytes)
-        probe = _read(stream, plane_bytes)
+        stream.seek(voxels.offset + int(share * voxels.shape[0]) * voxels.plane_bytes)
+        probe = _read(stream, voxels.plane_bytes)
         pixels = voxels.scaled(np.frombuffer(probe, voxels.dtype).reshape(voxels.shape[1:]))
         if pixels.min() >= 0 and len(np.unique(tones.sample(pixels))) <= MOST_MASK_LABELS:
             continue
         try:
-            return tones.ct_scale(pixels), probe
+            return tones.ct_scale(pixels)
         except ReadError as error:
             fault = error
     if fault:
         raise fault
-    return None, probe
+    return None

@@ -20,7 +20,7 @@ from lunglens.study import Kind
 LARGEST_CT_SIDE = 1200  # scanners write 512 or 1,024; a larger picture is not even looked at
 LOOKS_PER_SIZE = 8  # if these agree, they speak for all pictures of that size and name
 LOOKS_PER_SCAN = 16
-MAJORITY = 0.75  # of a run of names; it settles the pictures that could be either
+MAJORITY = 0.75  # of the settled pictures in a run of names; it settles the others
 PLAINLY_XRAY_LOG_ODDS = -5  # such a picture stays an X-ray even among slices
 FEWEST_IN_SCAN = 3  # for a run of names to be taken as a scan of its own under --as ct-scan
 # The median likeness of successive slices is about 0.8 in a scan and 0.5 across patients.
@@ -149,8 +149,8 @@ def _judge(run: list[Picture]) -> None:
                 picture.is_ct = True in seen
             elif look := picture.look():
                 picture.is_ct = look.is_ct
-    verdicts = [picture.is_ct for picture in run if not picture.fault]
-    for picture in run:
+    verdicts = [picture.is_ct for picture in run if picture.is_ct is not None]
+    for picture in run if verdicts else ():
         if picture.is_ct is None and verdicts.count(False) >= MAJORITY * len(verdicts):
             picture.is_ct = False
         elif not picture.is_ct and verdicts.count(True) >= MAJORITY * len(verdicts):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import TiffImagePlugin as tiff
 
 from lunglens.errors import ReadError
 from lunglens.read import tones
@@ -14,7 +15,11 @@ from lunglens.read.limits import MOST_PIXELS, check_size
 from lunglens.study import Kind, Pixels, Study
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "JPEG2000")
-TIFF_PHOTOMETRIC, WHITE_IS_ZERO = 262, 0
+WHITE_IS_ZERO, UNSIGNED, UNCOMPRESSED = 0, 1, 1  # values of TIFF tags
+FEWEST_HIGH_BYTE_LEVELS = 128
+
+# NumPy's default float type: Pillow can unpack it, but does not list it for TIFF.
+tiff.OPEN_INFO.setdefault((tiff.II, 1, (3,), 1, (64,), ()), ("F", "F;64F"))
 
 
 @contextmanager
@@ -28,7 +33,23 @@ def opened(file: File) -> Iterator[Image.Image]:
         except UnidentifiedImageError:
             raise ReadError("The picture is damaged, cut short or of a rare type.") from None
         check_size(image.height, image.width)
+        if isinstance(image, tiff.TiffImageFile) and _is_misread(image):
+            raise ReadError(
+                "The TIFF is signed with 8 bits, or big endian, compressed and signed or float. "
+                "Such files are not read; save it as a 16-bit PNG."
+            )
         yield image
+
+
+def _is_misread(image: tiff.TiffImageFile) -> bool:
+    """Say whether Pillow would return wrong values without a word."""
+    tags = image.tag_v2
+    is_swapped = tags.prefix == tiff.MM and tags.get(tiff.COMPRESSION, 1) != UNCOMPRESSED
+    return not _is_unsigned(image) and (is_swapped or not is_deep(image))
+
+
+def _is_unsigned(image: tiff.TiffImageFile) -> bool:
+    return image.tag_v2.get(tiff.SAMPLEFORMAT, (UNSIGNED,))[0] == UNSIGNED
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -38,20 +59,39 @@ def is_deep(image: Image.Image) -> bool:
 def values(image: Image.Image) -> Pixels:
     """Decode an open picture to its grey values, upright, with transparent parts black."""
     # Pillow turns such TIFFs round only at 8 bits or fewer.
-    negative = getattr(image, "tag_v2", {}).get(TIFF_PHOTOMETRIC) == WHITE_IS_ZERO
+    negative = getattr(image, "tag_v2", {}).get(tiff.PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO
+    has_16_bits = ";16" in str(getattr(image, "tile", ""))
     ImageOps.exif_transpose(image, in_place=True)
     if is_deep(image):
-        pixels = tones.finite(np.array(image, np.float32))
+        array = np.asarray(image)
+        if image.mode == "I" and isinstance(image, tiff.TiffImageFile) and _is_unsigned(image):
+            array = array.view(np.uint32)
+        pixels = tones.finite(array.astype(np.float32))
         return pixels.max() - pixels if negative else pixels
-    # A colour key is left alone: it would punch holes wherever the anatomy has that grey.
-    if image.mode not in ("LA", "RGBA", "PA"):
-        image.info.pop("transparency", None)
-        return np.array(image.convert("L"), np.float32)
-    grey, alpha = image.convert("RGBA").convert("LA").split()
-    pixels = np.array(grey, np.float32)
-    if alpha.getbbox():  # some writers leave the whole channel at zero
-        pixels *= np.asarray(alpha) / np.float32(255)
+    # A colour key is dropped: it would punch holes wherever the anatomy has that grey.
+    image.info.pop("transparency", None)
+    pixels = np.array(image.convert("L"), np.float32)
+    if has_16_bits and pixels.max() < FEWEST_HIGH_BYTE_LEVELS:
+        raise ReadError(
+            "The picture has 16-bit colour or alpha but fills little of that range, and only the "
+            "top 8 bits can be read. Save it as plain grey."
+        )
+    if image.mode in ("LA", "RGBA", "PA"):
+        clear = np.asarray(image.getchannel("A")) == 0
+        if not clear.all():  # some writers leave the whole channel at zero
+            pixels[clear] = 0
     return pixels
+
+
+def _has_more_pages(image: Image.Image) -> bool:
+    """Say whether a second page follows that is more than a small preview."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return False
+    size = image.size
+    image.seek(1)
+    is_preview = image.width < size[0] and image.height < size[1]
+    image.seek(0)
+    return not is_preview
 
 
 @dataclass(frozen=True)
@@ -76,7 +116,7 @@ def picture_study(
     scale: tones.CtScale | None = None
     with opened(middle) as image:
         check_size(image.height, image.width, len(files))
-        if image.format != "MPO" and getattr(image, "is_animated", False):
+        if _has_more_pages(image):
             raise ReadError("The picture has several pages or frames; save each as its own file.")
         if kind != "xray":
             scale = tones.ct_scale(values(image)) if is_deep(image) else tones.EIGHT_BIT

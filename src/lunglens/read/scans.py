@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lunglens.read.files import short_id
 from lunglens.study import Decoder, Kind, Pixels, Study
@@ -23,6 +24,7 @@ def as_kind(study: Study, kind: Kind | None, scan_notes: tuple[str, ...] = ()) -
     elif study.slice_count == 1:
         yield replace(study, kind="ct-slice")
     else:
+        only = getattr(study.decoder, "only", partial(OneSlice, study.decoder))
         shares_files = len(set(study.files)) < study.slice_count
         for index, file in enumerate(study.files):
             origin = study.origin
@@ -32,7 +34,7 @@ def as_kind(study: Study, kind: Kind | None, scan_notes: tuple[str, ...] = ()) -
                 source=file,
                 kind="ct-slice",
                 files=(file,),
-                decoder=OneSlice(study.decoder, index),
+                decoder=only(index),
                 geometry=study.geometry and replace(study.geometry, depths_mm=(0.0,)),
                 origin=origin and replace(origin, instance_uids=(origin.instance_uids[index],)),
                 notes=(f"Slice {index} of {study.slice_count}, head first.",)

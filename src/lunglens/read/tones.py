@@ -16,8 +16,8 @@ AIR_HU = (-1100, -700)
 TISSUE_HU = (-200, 200)
 LEAST_SHARE = 0.02  # of a slice's pixels, for air and for soft tissue each
 WHITE_LEVELS = (1, 255, 1023, 4095, 65535)
-NEARLY_WHITE = 0.97  # lossy compression blurs the level at which a window saturates
-LEAST_WHITE_SHARE = 0.002  # a lung window leaves at least the bones white
+TISSUE_BRIGHTNESS = 0.8  # a lung window shows soft tissue nearly white
+LEAST_TISSUE_SHARE = 0.05
 
 
 class CtScale(NamedTuple):
@@ -79,18 +79,19 @@ def not_hu(pixels: Pixels) -> ReadError:
     )
 
 
+def white_level(brightest: float) -> float:
+    """Return the top of the usual range that holds the values."""
+    return next((white for white in WHITE_LEVELS if brightest <= white), float(brightest))
+
+
 def ct_scale(pixels: Pixels) -> CtScale:
     """Return the units of a CT slice that states none, and its white level if it is windowed."""
     if looks_like_hu(pixels):
         return HU
-    top = pixels.max()
-    for white in WHITE_LEVELS:
-        if pixels.min() >= 0 and top <= white:
-            if share_within(pixels, NEARLY_WHITE * white, white) >= LEAST_WHITE_SHARE and not (
-                white > 255 and looks_like_hu(pixels - 1024)
-            ):
-                return CtScale("display", white)
-            break
+    white = white_level(pixels.max())
+    is_windowed = share_within(pixels, TISSUE_BRIGHTNESS * white, white) >= LEAST_TISSUE_SHARE
+    if pixels.min() >= 0 and white in WHITE_LEVELS and is_windowed:
+        return CtScale("display", white)
     raise not_hu(pixels)
 
 

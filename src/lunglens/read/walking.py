@@ -22,9 +22,10 @@ SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"
 IMAGE_SUFFIX = re.compile(
     r"\.(dcm|dicom|dic|ima|png|jpe?g|jp2|tiff?|webp|bmp|gif|nii|nii\.gz|zip)$", re.IGNORECASE
 )
-OTHER_IMAGE_SUFFIX = re.compile(r"\.(mha|mhd|nrrd|hdr|heic|avif|7z|rar|tar|tgz|gz)$", re.IGNORECASE)
+OTHER_IMAGE_SUFFIX = re.compile(
+    r"\.(mha|mhd|nrrd|hdr|heic|avif|7z|rar|tar|tgz|(tar|dcm)\.gz)$", re.IGNORECASE
+)
 WORD_SUFFIX = re.compile(r"\.\d?[a-z]\w*$", re.IGNORECASE)  # unlike the end of a UID
-OFFICE_ENTRIES = {"[Content_Types].xml", "mimetype", "META-INF/MANIFEST.MF"}
 ENCRYPTED_FLAG = 1
 RESULTS_MARKER = ".lunglens-journal"  # in an output folder; never opened, as it holds a lock
 RESULTS_NAMES = re.compile(
@@ -153,17 +154,15 @@ class Walk:
 
     def _file(self, file: File, folder: Folder) -> Iterator[Walked]:
         form = sniff(file)
-        if form == "zip":
+        expected = folder.named or IMAGE_SUFFIX.search(file.name)
+        is_other = not expected and WORD_SUFFIX.search(file.name)  # such as .xlsx, which is a zip
+        if form == "zip" and not is_other:
             yield from self._zip(file)
         elif form in ("dicom", "picture", "nifti"):
             folder.files.append((file, form))
-        elif OTHER_IMAGE_SUFFIX.search(file.name) and not IMAGE_SUFFIX.search(file.name):
+        elif OTHER_IMAGE_SUFFIX.search(file.name):
             raise ReadError("This format is not read; unpack it or convert it to DICOM or NIfTI.")
-        elif (
-            folder.named
-            or IMAGE_SUFFIX.search(file.name)
-            or (form != "text" and not WORD_SUFFIX.search(file.name))
-        ):
+        elif expected or not (is_other or form == "text"):
             raise ReadError(
                 "The file is empty."
                 if form == "empty"
@@ -176,9 +175,6 @@ class Walk:
         if len(archive.members) >= limits.MOST_ZIP_DEPTH:
             raise ReadError(f"Zips nest past the limit of {limits.MOST_ZIP_DEPTH} levels.")
         entries = [entry for entry in archive.as_zip().infolist() if not entry.is_dir()]
-        if OFFICE_ENTRIES.intersection(entry.filename for entry in entries):
-            yield LeftOut(source=archive.source, reason="A document or program, not an image.")
-            return
         self._check_zip(archive, entries)
         folders: dict[str, Folder] = {}
         for entry in sorted(entries, key=lambda entry: natural_order(entry.filename)):
@@ -219,11 +215,4 @@ def _check_entry(entry: ZipInfo, entry_of_that_name: ZipInfo) -> None:
         raise ReadError("The zip holds another file of the same name, which hides this one.")
     if stat.S_ISLNK(entry.external_attr >> 16):
         raise ReadError("This zip entry is a link, which could point outside the zip.")
-    if entry.file_size > limits.MOST_ENTRY_BYTES:
-        raise ReadError(
-            f"The entry unpacks past the limit of {limits.MOST_ENTRY_BYTES // limits.GIB} GiB."
-        )
-    if entry.file_size > max(limits.PACKING_COUNTS_FROM, limits.MOST_PACKING * entry.compress_size):
-        raise ReadError(
-            f"The entry unpacks past the limit of {limits.MOST_PACKING} times its packed size."
-        )
+    limits.check_packing(entry.file_size, entry.compress_size)

@@ -1,0 +1,41 @@
+"""Grouping 1,000 and 10,000 DICOM files into studies, from a cold start."""
+
+import json
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from pydicom import dcmread, uid
+from pydicom.data import get_testdata_file
+
+from benchmarks.harness import LUNGLENS, Row, measure
+
+SLICES_PER_SERIES = 250
+
+
+def run(quick: bool) -> Iterable[Row]:
+    for count in (50, 500) if quick else (1000, 10_000):
+        with tempfile.TemporaryDirectory() as scratch:
+            _write_export(Path(scratch), count)
+            cost = measure([*LUNGLENS, "inspect", scratch, "--json"])
+        rows = [json.loads(line) for line in cost.output.splitlines()]
+        if sum(row.get("slice_count", 0) for row in rows) != count:
+            raise RuntimeError("the studies do not hold every file.")
+        yield Row(
+            work=f"Grouping {count:,} DICOM files",
+            ours=cost,
+            goal="time in proportion to the files; under 300 MB",
+            note=f"{1000 * cost.seconds / count:.2f} ms a file, start-up included",
+        )
+
+
+def _write_export(folder: Path, count: int) -> None:
+    """Write copies of a real CT file as many series, shuffled in one folder."""
+    dataset = dcmread(get_testdata_file("CT_small.dcm", download=False))
+    for name, number in enumerate(np.random.default_rng(0).permutation(count).tolist()):
+        series, place = divmod(number, SLICES_PER_SERIES)
+        dataset.SeriesInstanceUID = uid.generate_uid(entropy_srcs=[f"series {series}"])
+        dataset.SOPInstanceUID = uid.generate_uid(entropy_srcs=[f"instance {number}"])
+        dataset.ImagePositionPatient = [0, 0, -1.25 * place]
+        dataset.save_as(folder / f"IM{name}")
