@@ -10,7 +10,8 @@ from PIL import Image
 from lunglens.errors import ReadError
 from lunglens.study import Box
 
-LESION_GREY = 192  # masks mark lesions white; some mark the lungs mid-grey as well
+LUNG_GREY = 128  # a mask may mark the lungs at this value, and lesions in white
+LESION_GREY = 192
 
 
 def lesion_mask(
@@ -21,12 +22,16 @@ def lesion_mask(
     if mask:
         try:
             with Image.open(mask) as picture:
-                grey = np.asarray(
-                    picture.convert("L").resize(shape[::-1], Image.Resampling.NEAREST)
-                )
+                plain = picture if picture.mode == "P" else picture.convert("L")
+                grey = np.asarray(plain.resize(shape[::-1], Image.Resampling.NEAREST))
         except OSError as error:
             raise ReadError(f"the mask {mask} is not a readable picture.") from error
-        lesions = grey >= (1 if grey.max() == 1 else LESION_GREY)
+        lesions = grey >= (LESION_GREY if grey.max() >= LUNG_GREY else 1)
     for box in boxes:
+        if box.left >= shape[1] or box.top >= shape[0]:
+            raise ReadError(
+                f"the lesion box {tuple(box)} lies outside the {shape[1]} x {shape[0]} image. "
+                "Give boxes in the pixels of the image as it is stored."
+            )
         lesions[max(box.top, 0) : box.bottom, max(box.left, 0) : box.right] = True
     return lesions

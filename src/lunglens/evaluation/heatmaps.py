@@ -15,9 +15,10 @@ from safetensors.numpy import load_file, save_file
 
 from lunglens import metrics
 from lunglens.datasets import Example
+from lunglens.datasets.lesions import lesion_mask
 from lunglens.decide.calibration import softmax
 from lunglens.decide.scan_rules import ABSENCES
-from lunglens.errors import DataError, UsageError
+from lunglens.errors import DataError, ReadError, UsageError
 from lunglens.evaluation.predictions import opened
 from lunglens.isolation import Workers
 from lunglens.metrics import Estimate, Flags, Floats
@@ -37,8 +38,6 @@ BLANKING_IMAGES = 16  # each costs 18 passes of the network for every method and
 POINTING_IMAGES = 300
 FEWEST_TO_CHOOSE_BY_POINTING = 20
 RANDOM, CENTRE = "random", "centre"
-LUNG_GREY = 128  # a mask may mark the lungs at this value, and lesions in white
-LESION_GREY = 192
 
 
 class MapFigures(BaseModel):
@@ -158,24 +157,11 @@ def _pointing(
 
 
 def _lesion(case: _Case, boxes: Boxes) -> Flags:
-    example, (height, width) = case.example, case.given.shape
-    lesion = np.zeros((height, width), dtype=bool)
-    for box in boxes.get(example.path, ()):
-        if box.left >= width or box.top >= height:
-            raise DataError(
-                f"{example.path}: the lesion box {tuple(box)} lies outside the {width} x {height} "
-                "image. Give boxes in the pixels of the image as it is stored."
-            )
-        lesion[box.top : box.bottom, box.left : box.right] = True
-    if example.mask:
-        try:
-            with Image.open(example.mask) as picture:
-                grey = picture if picture.mode == "P" else picture.convert("L")
-                mask = np.asarray(grey.resize((width, height), Image.Resampling.NEAREST))
-        except OSError as error:
-            raise DataError(f"{example.mask} cannot be read as a mask: {error}") from error
-        lesion |= mask >= (LESION_GREY if mask.max() >= LUNG_GREY else 1)
-    return lesion
+    example = case.example
+    try:
+        return lesion_mask(example.mask, boxes.get(example.path, ()), case.given.shape)
+    except ReadError as error:
+        raise DataError(f"{example.path}: {error}") from error
 
 
 def _blanking(

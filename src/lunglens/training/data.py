@@ -10,6 +10,7 @@ from lunglens.datasets import (
     Split,
     canonical_label,
     findings_matrix,
+    join_datasets,
     load_boxes,
     load_dataset,
     with_folds,
@@ -52,19 +53,20 @@ def gather(recipe: Recipe, data: Path) -> TrainingSet:
     """Load what each stage names, with its filters applied."""
     load = cache(load_dataset)
     folder = data.parent if data.is_file() else data
-    gathered = TrainingSet()
+    gathered, datasets = TrainingSet(), []
     for name, stage in recipe.active_stages.items():
         for part in stage.data:
-            dataset = load(folder / part.path if part.path else data)
+            dataset = load(folder / part.path if part.path else data, kind=recipe.kind)
             examples = _selected(dataset.examples, part)
             if not examples:
                 raise DataError(f"{dataset.path} holds nothing that the stage '{name}' asks for.")
-            gathered.examples += examples
+            datasets.append(replace(dataset, examples=examples))
             gathered.stages += [name] * len(examples)
             gathered.parts += [part] * len(examples)
             gathered.notes += [note for note in dataset.notes if note not in gathered.notes]
             if part.boxes:
                 gathered.boxes |= load_boxes(folder / part.boxes)
+    gathered.examples = join_datasets(datasets).examples
     return gathered
 
 

@@ -85,10 +85,15 @@ def _record_training_data(learner: Learner, folder: Path) -> TrainingData:
     for name, stage in learner.recipe.active_stages.items():
         splits: list[Split] = ["train", "val"] if stage.selects_on_validation else ["train"]
         seen += data.at(data.indices(name, *splits))
+    recipe, sources = learner.recipe, {example.source for example in seen if example.source}
+    names = (recipe.start_from, recipe.target.teacher)
+    forebears = [open_model(name) for name in names if name]
+    for learned in filter(None, (model.spec.training_data for model in forebears)):
+        sources.update(learned.sources)
     return TrainingData(
-        sha256=write_fingerprint(folder, seen),
+        sha256=write_fingerprint(folder, seen, [model.path for model in forebears]),
         studies=len({example.path for example in seen}),
-        sources=sorted({example.source for example in seen if example.source}),
+        sources=sorted(sources),
     )
 
 

@@ -9,11 +9,12 @@ import torch
 from lunglens.datasets import finding_names
 from lunglens.decide.calibration import possible, probabilities
 from lunglens.errors import DataError, UsageError
+from lunglens.evaluation.heatmaps import best_map_method
 from lunglens.models.folder import ModelFolder, open_model
 from lunglens.networks import export, onnx_graphs
 from lunglens.networks.image import ImageNetwork, load_image_network
 from lunglens.preprocess import Grey
-from lunglens.progress import with_progress
+from lunglens.progress import say, with_progress
 from lunglens.runtime.engine import CUDA_BATCH, Engine
 from lunglens.training.cache import prepared_images
 from lunglens.training.image_task import ImageTask
@@ -127,4 +128,8 @@ class ImageLearner(Learner):
         settled: dict[str, Any] = {
             "quantisation": export.settle_int8(model.path, self.layers[spread, 0], decide)
         }
+        if len(spec.map_methods) > 1 and held_out:
+            say("Choosing the default heatmap")
+            best = best_map_method(model.path, self.data.at(held_out), self.data.boxes)
+            settled["map_methods"] = sorted(spec.map_methods, key=lambda method: method != best)
         return settled

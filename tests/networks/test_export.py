@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+
+from lunglens.models.folder import WEIGHTS_FILE, open_model
+from lunglens.networks import export
+from lunglens.networks.image import load_image_network
+from lunglens.networks.relevance import Relevance
+from lunglens.runtime.engine import Engine, unit_range
+from tests import phantoms
+from tests.tiny_models import SIZE, tiny_network, write_model
+
+IMAGES = np.stack([phantoms.xray((SIZE, SIZE), seed=seed) for seed in range(5)])
+IMAGES[1] //= 8  # very unlike its neighbours, as a shared scale would show
+CLASSES = np.array([0, 1, 2, 0, 1])
+
+
+@pytest.fixture(scope="module")
+def wide_model(tmp_path_factory):
+    """Wide enough for int8, and stored in half precision."""
+    network = tiny_network(backbone_options={"depth": 2, "patch_size": 8})
+    folder = write_model(tmp_path_factory.mktemp("wide"), network, maps=(), store="float16")
+    export.export_scores(network, SIZE, folder, int8_too=True)
+    return open_model(folder)
+
+
+@torch.no_grad()
+def test_graphs_give_what_torch_gives(tiny_model):
+    folder = open_model(tiny_model)
+    engine, network = Engine(folder), load_image_network(folder).eval()
+    expected = network(torch.tensor(IMAGES))[0]
+    np.testing.assert_allclose(engine.scores(IMAGES)[0], expected, atol=1e-4)
+    maps = Relevance(network)(torch.tensor(IMAGES), torch.tensor(CLASSES))
+    for method, own in zip(("attribution", "generic"), maps, strict=False):
+        found = engine.relevance(IMAGES, CLASSES, method)
+        np.testing.assert_allclose(found, unit_range(own.numpy()), atol=0.01)
+
+
+@pytest.mark.parametrize("method", ["attribution", "generic"])
+def test_a_map_depends_on_its_class_and_not_on_its_batch(tiny_model, method):
+    engine = Engine(open_model(tiny_model))
+    together = engine.relevance(IMAGES, CLASSES, method)
+    alone = [engine.relevance(IMAGES[[i]], CLASSES[[i]], method)[0] for i in range(len(IMAGES))]
+    np.testing.assert_allclose(together, alone, atol=1e-4)
+    assert np.abs(engine.relevance(IMAGES, (CLASSES + 1) % 3, method) - together).max() > 0.1
+
+
+@pytest.mark.parametrize("graph", ["scores", "scores.int8"])
+def test_scores_do_not_depend_on_the_batch(wide_model, graph):
+    session = Engine(wide_model).session(graph)
+    together = session.run(None, {"pixels": IMAGES})[0]
+    alone = [session.run(None, {"pixels": image[None]})[0][0] for image in IMAGES]
+    np.testing.assert_allclose(together, alone, atol=1e-5)
+
+
+def test_int8_is_close_to_float32_but_not_the_same(wide_model):
+    exact, rounded = (
+        Engine(wide_model).run(g, pixels=IMAGES)[1] for g in ("scores", "scores.int8")
+    )
+    assert 0.98 < np.corrcoef(exact.ravel(), rounded.ravel())[0, 1] < 1 - 1e-9
+
+
+def test_weights_are_stored_once_and_graphs_name_no_folder(wide_model):
+    for graph in wide_model.path.glob("*.onnx"):
+        assert graph.stat().st_size < (wide_model.path / WEIGHTS_FILE).stat().st_size / 20
+        assert b"site-packages" not in graph.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("images", "changed", "used"), [(200, 2, True), (200, 3, False), (50, 0, False)]
+)
+def test_int8_needs_99_percent_of_enough_decisions(tmp_path, images, changed, used):
+    (tmp_path / "scores.int8.onnx").touch()
+    record = export.settle_int8(
+        tmp_path,
+        np.zeros((images, 1, 1), np.uint8),
+        lambda graph, _: np.arange(images) < (changed if "int8" in graph else 0),
+    )
+    assert (record.used, record.agreement) == (used, 1 - changed / images)
+    assert (tmp_path / "scores.int8.onnx").exists() == used

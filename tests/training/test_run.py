@@ -1,0 +1,195 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+import lunglens
+from lunglens.datasets import load_dataset
+from lunglens.errors import DataError, UsageError
+from lunglens.models.folder import open_model
+from lunglens.training.grid import run_grid
+from lunglens.training.loop import predict
+from lunglens.training.recipe_files import load_recipe
+from lunglens.training.run import fit, train
+from tests import phantoms
+from tests.training.planted import SMALL, lesion_of, write_data
+
+TWO_STAGES = {"data": [{}], "findings.findings": ["Consolidation", "No Finding"]}
+
+
+def command(planted, out, **settings):
+    options = []
+    for key, value in (SMALL | settings).items():
+        pairs = value.items() if isinstance(value, dict) else [(None, value)]
+        for inner, each in pairs:
+            options += ["--set", f"{key}{f'.{inner}' if inner else ''}={json.dumps(each)}"]
+    arguments = ["train", "xvitcos", "--data", planted, "--out", out, *options]
+    return [sys.executable, "-m", "lunglens", *map(str, arguments)]
+
+
+def weights(trained):
+    return {name: value.clone() for name, value in trained.task.network.state_dict().items()}
+
+
+@pytest.mark.parametrize("method", ["attribution", "generic"])
+def test_it_learns_a_planted_lesion_and_its_map_finds_it(learned, method):
+    images = [phantoms.xray((72, 64), seed=500 + n, lesion=lesion_of(n)) for n in range(16)]
+    results = lunglens.screen(images, model=learned, kind="xray", map_method=method)
+    assert [result.most_likely for result in results] == ["normal", "pneumonia"] * 8
+    misses = []
+    for number in range(1, 16, 2):
+        grid = results[number].evidence.views[0].maps["pneumonia"]
+        peak = (np.array(np.unravel_index(grid.argmax(), grid.shape)) + 0.5) / grid.shape
+        misses.append(np.abs(peak - lesion_of(number)).max() > 0.17)
+    assert sum(misses) <= 1
+
+
+def test_a_run_leaves_curves_logs_its_split_and_a_measured_model(learned):
+    assert (learned / "curves.png").stat().st_size
+    assert list(learned.glob("tensorboard/target/events.*"))
+    assert not (learned / "cache").exists()
+    splits = {example.split for example in load_dataset(learned / "split.csv").examples}
+    assert splits == {"train", "val", "test"}
+    spec = open_model(learned).spec
+    assert spec.calibration.groups
+    assert any(figure.name == "Accuracy" and figure.value > 0.9 for figure in spec.card.results)
+
+
+def test_the_model_folder_names_no_patient_or_file(learned, planted):
+    for file in (learned / "model").rglob("*.*"):
+        assert b'"p11"' not in file.read_bytes()
+        assert str(planted.parent).encode() not in file.read_bytes()
+
+
+def test_training_and_screening_give_the_same_scores(learned, planted, tmp_path):
+    recipe = json.loads((learned / "run.json").read_text())["recipe"]
+    trained = fit(
+        load_recipe("xvitcos", recipe), planted, shutil.copytree(learned, tmp_path / "run")
+    )
+    paths = [example.path for example in trained.learner.data.examples[:4]]
+    screened = [r.evidence.logits for r in lunglens.screen(paths, model=learned, kind="xray")]
+    np.testing.assert_allclose(
+        screened, predict(trained.fabric, trained.task, range(4), 4), atol=1e-4
+    )
+
+
+def test_a_killed_run_resumes_to_the_very_same_weights(planted, tmp_path):
+    settings = {"epochs": 30, "checkpoint_seconds": 0, "keep": "best", "patch_drop": 0.25}
+    with subprocess.Popen(command(planted, tmp_path / "killed", **settings)) as process:
+        while not list(tmp_path.glob("killed/checkpoints/*.safetensors")):
+            assert process.poll() is None
+            time.sleep(0.02)
+        time.sleep(0.3)
+        process.kill()
+    assert not (tmp_path / "killed/history.csv").exists()
+    recipe = load_recipe("xvitcos", SMALL, settings, {"checkpoint_seconds": 99})
+    resumed, whole = (
+        weights(fit(recipe, planted, tmp_path / name)) for name in ("killed", "whole")
+    )
+    torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
+
+
+def test_two_processes_report_the_validation_figures_of_one(planted, tmp_path):
+    subprocess.run(command(planted, tmp_path, devices=2, batch_size=4), check=True, timeout=600)
+    reported = pd.read_csv(tmp_path / "history.csv").iloc[-1]
+    alone = fit(load_recipe("xvitcos", SMALL, {"batch_size": 4}), planted, tmp_path)
+    indices = alone.task.validation_indices
+    figures = alone.task.measure(predict(alone.fabric, alone.task, indices, 4), indices)
+    assert figures == pytest.approx({name: reported[f"val_{name}"] for name in figures}, abs=1e-5)
+    assert open_model(tmp_path).spec.labels == ["normal", "pneumonia"]
+
+
+def test_stages_pass_on_the_backbone_and_frozen_blocks_stay(planted, tmp_path):
+    def after(name, **settings):
+        recipe = load_recipe("xvitcos-small", SMALL, TWO_STAGES, settings)
+        return weights(fit(recipe, planted, tmp_path / name, shared=tmp_path))
+
+    first_stage = after("head", **{"target.freeze": "backbone"})
+    one_frozen = after("one", **{"target.freeze": 1})
+    same = {name for name in first_stage if torch.equal(first_stage[name], one_frozen[name])}
+    parts = ("blocks.0.", "patch_embed", "pos_embed", "cls_token")
+    assert same == {name for name in first_stage if any(part in name for part in parts)}
+    assert len(list(tmp_path.glob("checkpoints/*"))) == 3  # the findings stage ran once
+
+
+def test_early_stopping_keeps_the_best_checkpoint(planted, tmp_path):
+    settings = {"epochs": 40, "keep": "best", "patience": 2, "learning_rate": 0.05}
+    trained = fit(load_recipe("xvitcos", SMALL, settings), planted, tmp_path)
+    history, indices = pd.read_csv(tmp_path / "history.csv"), trained.task.validation_indices
+    assert history.val_loss.idxmin() == len(history) - 3
+    kept = trained.task.measure(predict(trained.fabric, trained.task, indices, 16), indices)
+    assert kept["loss"] == pytest.approx(history.val_loss.min())
+
+
+def test_a_patient_on_both_sides_stops_it_before_it_starts(tmp_path):
+    data = write_data(
+        tmp_path, 12, split=lambda n: "train" if n < 8 else "val", patient=lambda n: f"p{n % 11}"
+    )
+    with pytest.raises(DataError, match="Patients in more than one split"):
+        fit(load_recipe("xvitcos", SMALL), data, tmp_path / "run")
+    assert not (tmp_path / "run/cache").exists()
+
+
+def test_unreadable_images_are_all_named_at_once(tmp_path):
+    data = write_data(tmp_path, 12)
+    for name in ("3.png", "7.png"):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:300])
+    with pytest.raises(DataError, match=r"(?s)2 studies cannot be read.*3\.png.*7\.png"):
+        fit(load_recipe("xvitcos", SMALL), data, tmp_path / "run")
+
+
+def test_another_run_is_never_written_over(learned, planted):
+    with pytest.raises(UsageError, match="holds a run with other settings"):
+        fit(load_recipe("xvitcos", SMALL), planted, learned)
+
+
+def test_adapting_keeps_what_was_learned_and_takes_new_labels(learned, tmp_path):
+    data = write_data(tmp_path, 60, label=lambda n: ["normal", "pneumonia", "Other Thing"][n % 3])
+    settings = {"start_from": str(learned), "epochs": 0.1, "learning_rate": 1e-9, "maps": []}
+    model = train(load_recipe("adapt", settings), data, tmp_path / "run")
+    assert model.spec.labels == ["normal", "pneumonia", "other thing"]
+    before, after = (
+        load_file(open_model(m).path / "weights.safetensors") for m in (learned, model.path)
+    )
+    np.testing.assert_allclose(after["head.1.weight"][:2], before["head.1.weight"], atol=1e-5)
+
+
+def test_a_student_learns_from_its_teacher_and_not_from_wrong_labels(learned, tmp_path):
+    data = write_data(tmp_path, label=lambda n: "normal" if n % 2 else "pneumonia")
+    settings = {"teacher": str(learned), "teacher_weight": 1, "epochs": 60, "augmentation": {}}
+    trained = fit(load_recipe("distil", SMALL, settings), data, tmp_path / "run")
+    predictions = trained.answers("test")
+    assert np.mean(predictions.truth.argmax(axis=1) != predictions.forced) > 0.85
+
+
+def test_cross_validation_scores_each_patient_once_by_a_model_that_never_saw_them(
+    planted, tmp_path
+):
+    model = train(load_recipe("xvitcos", SMALL, {"folds": 3}), planted, tmp_path)
+    held = [
+        {e.patient for e in load_dataset(split).examples if e.split == "test"}
+        for split in tmp_path.glob("folds/*/split.csv")
+    ]
+    assert sum(map(len, held)) == len(set().union(*held)) == 120
+    assert model.spec.calibration.patients == 120
+    assert {figure.data for figure in model.spec.card.results} == {"cross-validation"}
+
+
+def test_a_grid_gives_intervals_and_resumes_without_training_again(planted, tmp_path):
+    def table():
+        return run_grid("xvitcos-stages", planted, tmp_path, SMALL | TWO_STAGES, "xvitcos-small")
+
+    first = table()
+    trained = {path: path.stat().st_mtime_ns for path in tmp_path.glob("checkpoints/*")}
+    assert first.equals(table())
+    assert trained == {path: path.stat().st_mtime_ns for path in tmp_path.glob("checkpoints/*")}
+    assert (
+        pd.read_csv(tmp_path / "table.csv")["Macro F1"].str.contains(" to ").tolist() == [True] * 4
+    )
