@@ -38,9 +38,11 @@ def test_more_images_of_the_same_patients_do_not_narrow_an_interval():
     assert as_if_apart.high - as_if_apart.low < (once.high - once.low) / 4
 
 
-def test_no_mistakes_is_not_certainty():
-    wilson = binomtest(40, 40).proportion_ci(method="wilson")
-    assert metrics.share([True] * 40, range(40)).low == pytest.approx(wilson.low, abs=1e-3)
+def test_few_mistakes_are_not_certainty():
+    for right in (39, 40):
+        wilson = binomtest(right, 40).proportion_ci(method="wilson")
+        found = metrics.share(np.arange(40) < right, range(40))
+        assert found.low == pytest.approx(wilson.low, abs=1e-3)
     assert metrics.auroc([0, 0, 0, 1, 1, 1], range(6), range(6)).low < 0.6
 
 

@@ -21,9 +21,10 @@ Statistic: TypeAlias = Callable[[Floats], Floats]
 NO_ANSWER = -1
 DRAWS = 1000
 WEIGHTS_AT_ONCE = 500_000  # bounds the bootstrap's memory at any size of data
-# With fewer patients, or with no mistake to draw, a bootstrap is far too sure of itself: three
+# With few patients, or hardly a mistake to draw, a bootstrap is far too sure of itself: three
 # right out of three gives [1, 1]. Such an interval is widened to the score interval.
 FEW_PATIENTS = 30
+FEW_EVENTS = 5
 Z_95 = 1.959964
 CANDIDATES = np.linspace(0, 1, 10_001)  # true values that a score interval tries
 CLASS_FIGURES = ("precision", "recall", "f1", "specificity", "npv")
@@ -271,7 +272,8 @@ def _share_estimate(value: Floats, draws: Floats, count: int, patients: float) -
 
 
 def _widened(estimate: Estimate, patients: float, variance: Floats) -> Estimate:
-    if patients >= FEW_PATIENTS and estimate.low < estimate.high:
+    events = patients * min(estimate.value, 1 - estimate.value)
+    if patients >= FEW_PATIENTS and events >= FEW_EVENTS and estimate.low < estimate.high:
         return estimate
     low, high = _score_interval(estimate.value, variance)
     return estimate.model_copy(

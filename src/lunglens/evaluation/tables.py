@@ -32,6 +32,9 @@ SUM_TOLERANCE = 0.02  # probabilities rounded to two digits
 def read_predictions(path: Path, examples: Sequence[Example] | None = None) -> Predictions:
     """Read a table's answers for the examples or, without any, for the table's own labels."""
     table = read_table(path, ["prediction", "label", "path"], PREDICTION_ALIASES)
+    if not table.rows:
+        table.problems.raise_if_any()
+        raise DataError(f"{path} has no rows below its header.")
     versions = {row.cells.get("format_version", "") for row in table.rows}
     if any(version.isdecimal() and int(version) > FORMAT_VERSION for version in versions):
         raise DataError(f"{path} was written by a newer LungLens. Upgrade to read it.")
@@ -40,7 +43,7 @@ def read_predictions(path: Path, examples: Sequence[Example] | None = None) -> P
     rows: Sequence[Row | None]
     if examples is not None:
         rows = _joined(table, "source" if screened else "path", examples)
-    elif "label" in table.columns and not screened and table.rows:
+    elif "label" in table.columns and not screened:
         rows, examples = table.rows, _own_examples(table)
     else:
         raise DataError(
@@ -206,5 +209,5 @@ def _scores(
             given[label] = -1
         if not 0 <= given[label] <= 1:
             cause = f"{score_columns[label]} is not a number from 0 to 1"
-            table.problems.add(row.number, cause, cell)
+            table.problems.add(row.number, cause, cell or "no value")
     return [given.get(label, 1 - sum(given.values())) for label in labels]
