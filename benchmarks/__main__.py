@@ -1,0 +1,60 @@
+"""Time every feature beside its peer: python -m benchmarks [--quick] [NAME...]"""
+
+import argparse
+import platform
+from importlib import import_module
+
+import psutil
+
+from benchmarks.harness import Cost, Row
+
+NAMES = (
+    "xrays",
+    "networks",
+    "scans",
+    "training",
+    "server",
+    "reading",
+    "report",
+    "evaluation",
+    "audit",
+)
+COLUMNS = ("Work", "LungLens", "Peer", "Peer's cost", "Ratio", "Goal", "Same decisions", "Note")
+
+
+def cost_text(cost: Cost | None) -> str:
+    if cost is None:
+        return ""
+    time = f"{cost.seconds * 1000:.3g} ms" if cost.seconds < 0.9995 else f"{cost.seconds:.3g} s"
+    return f"{time}, {cost.megabytes:,.0f} MB" if cost.megabytes else time
+
+
+def cells(row: Row) -> tuple[str, ...]:
+    ratio = f"{row.theirs.seconds / row.ours.seconds:.2f}x" if row.theirs else ""
+    same = "" if row.agreement is None else f"{row.agreement:.1%}"
+    return (
+        row.work,
+        cost_text(row.ours),
+        row.peer,
+        cost_text(row.theirs),
+        ratio,
+        row.goal,
+        same,
+        row.note,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(NAMES)}")
+    parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that it runs")
+    options = parser.parse_args()
+    print(f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    for name in options.names or NAMES:
+        print(f"\n### {name.capitalize()}\n\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+        for row in import_module(f"benchmarks.{name}").run(options.quick):
+            print(f"| {' | '.join(cells(row))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
