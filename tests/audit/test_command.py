@@ -61,6 +61,13 @@ def test_neighbouring_slices_are_no_copies_and_a_split_is_saved(tmp_path):
     assert {example.split for example in saved} == {"train", "val", "test"}
 
 
+def test_a_slice_that_does_not_show_its_kind_is_read_like_the_rest(shared, tmp_path):
+    slices = sorted((shared / "data/ct/soares/covid/C0523").glob("[345]?.jpg"))
+    (tmp_path / "data.csv").write_text("path,label\n" + "".join(f"{s},covid\n" for s in slices))
+    _, report = audit(tmp_path / "data.csv", tmp_path)
+    assert (report["studies"], report["unreadable"]) == (30, [])
+
+
 def test_real_radiographs_show_their_known_copies_and_the_source_shortcut(shared, tmp_path):
     result, report = audit(shared / "data/xray/all.csv", tmp_path)
     with (shared / "data/xray/duplicates.csv").open() as file:

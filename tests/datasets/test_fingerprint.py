@@ -23,6 +23,15 @@ def test_renamed_files_and_scans_are_recognised(tmp_path):
     assert "MRN" not in (tmp_path / FILE_NAME).read_text()
 
 
+def test_a_scan_is_seen_through_one_slice_and_an_ensemble_through_its_members(tmp_path):
+    example(tmp_path / "scan/1.png", "unseen")
+    (member := tmp_path / "member").mkdir()
+    write_fingerprint(member, [example(tmp_path / "scan/0.png", "slice")])
+    write_fingerprint(tmp_path, [], inherited=[member])
+    scans = [Example(path=tmp_path / "scan")]
+    assert overlap(tmp_path, scans) == scans
+
+
 def test_version_1_opens_and_a_newer_one_is_refused(tmp_path):
     examples = [example(tmp_path / "a", "abc")]
     (tmp_path / FILE_NAME).write_text(VERSION_1)

@@ -11,7 +11,7 @@ import numpy as np
 from lunglens.audit.advice import advise
 from lunglens.audit.copies import SMALLEST_SIDE, Pair, find_copies
 from lunglens.audit.leaks import copy_sets, is_parted, leaking_patients, numbered
-from lunglens.audit.looking import Look, Looks, looked_at
+from lunglens.audit.looking import Look, Looks, looked_at, usual_kind
 from lunglens.audit.page import audit_page
 from lunglens.audit.schema import Audit, Counts, Duplicate, Entry, PatientLeak, Unreadable
 from lunglens.audit.shortcuts import CUES, find_shortcuts
@@ -84,8 +84,7 @@ def audit_dataset(
 
 
 def _copies(examples: Sequence[Example], looks: Looks) -> list[Pair]:
-    kinds = Counter(look.kind for look in looks.each if isinstance(look, Look))
-    are_slices = kinds["ct-slice"] > kinds["xray"]
+    are_slices = usual_kind(looks.each) == "ct-slice"
 
     def group(index: int, look: object) -> object:
         if isinstance(look, Look) and min(look.width, look.height) < SMALLEST_SIDE:

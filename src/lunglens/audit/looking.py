@@ -1,7 +1,8 @@
 """One pass over the images, keeping of each only what the audit needs."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -42,16 +43,33 @@ def looked_at(
     examples: Sequence[Example], kind: Kind | None, workers: int | None
 ) -> Iterator[Looks]:
     """Decode every example once. Thumbnails wait on disk, at 9 kB each."""
-    each: list[Look | LungLensError] = []
-    bare = (Example(path=e.path, box=e.box, kind=kind or e.kind) for e in examples)
+    each: dict[int, Look | LungLensError] = {}
     with tempfile.TemporaryFile() as file:
-        with Workers(workers) as pool:
-            for _, seen in with_progress(pool.map(_look, bare), "Reading", len(examples)):
+
+        def read(indices: Sequence[int], kind: Kind | None) -> None:
+            chosen = (examples[index] for index in indices)
+            bare = (Example(path=e.path, box=e.box, kind=kind or e.kind) for e in chosen)
+            results = with_progress(pool.map(_look, bare), "Reading", len(indices))
+            for index, (_, seen) in zip(indices, results, strict=True):
                 look, pixels = (seen, bytes(SIDE**2)) if isinstance(seen, LungLensError) else seen
-                each.append(look)
+                each[index] = look
+                file.seek(index * SIDE**2)
                 file.write(pixels)
+
+        with Workers(workers) as pool:
+            read(range(len(examples)), kind)
+            # A picture that does not show what it is, is what the rest of its data set is.
+            if kind is None and (usual := usual_kind(each.values())):
+                unread = [index for index, look in each.items() if not isinstance(look, Look)]
+                read([index for index in unread if examples[index].kind is None], usual)
         file.flush()
-        yield Looks(each, np.asarray(np.memmap(file, np.uint8, "r", shape=(len(each), SIDE, SIDE))))
+        thumbnails = np.memmap(file, np.uint8, "r", shape=(len(each), SIDE, SIDE))
+        yield Looks(list(each.values()), np.asarray(thumbnails))
+
+
+def usual_kind(looks: Iterable[Look | LungLensError]) -> Kind | None:
+    kinds = Counter(look.kind for look in looks if isinstance(look, Look))
+    return max(kinds, key=kinds.__getitem__, default=None)
 
 
 def _look(example: Example) -> tuple[Look, bytes]:
