@@ -15,6 +15,7 @@ from lunglens.errors import ModelError
 
 LABELS = ["normal", "pneumonia", "covid"]
 MASKS = {"normal": [1, 0, 0], "pneumonia": [0, 1, 0], "covid": [0, 0, 1], "non-covid": [1, 1, 0]}
+MASKS["opacity"] = [0, 1, 1]
 CLEAR, ILL, LIKE_PNEUMONIA, LIKE_COVID = (4, 0, 0), (0, 4, 4), (0, 4, 0), (0, 0, 4)
 TWO_GROUPS = Calibration(
     groups=[Group(labels=LABELS[:1], threshold=0.1), Group(labels=LABELS[1:], threshold=0.1)]
@@ -159,6 +160,16 @@ def test_new_patients_of_each_class_are_covered(images):
     assert np.mean(coverages, axis=0).min() >= 0.945
     assert np.mean(coverages) < 0.985
     assert patients_needed(0.95) == 19
+
+
+def test_easy_sources_do_not_dilute_the_coverage_of_a_partial_label():
+    easy = [("b", label, 300, (0, 9, 9)) for label in ("pneumonia", "covid")]
+    calibration = fit_calibration(
+        cohort(("a", "normal", 100, (2, 0, 0)), ("a", "opacity", 100, (0, 1, 1)), *easy)
+    )
+    record = calibration.classes[-1]
+    assert (record.label, record.patients) == ("pneumonia or covid", 100)
+    assert record.kept[0].share >= 0.95
 
 
 def test_the_temperature_undoes_overconfidence():

@@ -63,7 +63,11 @@ def fit_calibration(
     ]
     calibration = calibration.model_copy(update={"groups": fitted})
     left = possible(chances, scored.labels, calibration)
-    classes = [_record(scored, left, column, coverage) for column in range(len(scored.labels))]
+    classes = [
+        _record(scored, left, label, coverage)
+        for columns in groups
+        for label in _labels_within(scored, columns)
+    ]
     return calibration.model_copy(update={"classes": classes})
 
 
@@ -102,7 +106,7 @@ def _threshold(scored: Scored, chances: Floats, columns: Columns, coverage: floa
     """Return the probability below which a group is ruled out, covering each of its labels."""
     scores = chances[:, columns].sum(axis=1)
     members = scored.within(columns)
-    classes = [members, *(scored.within([column]) for column in columns)]
+    classes = [members, *map(scored.labelled, _labels_within(scored, columns))]
     limits = [HIGHEST_THRESHOLD]
     if scored.count_patients(members) < patients_needed(coverage):
         limits = [HIGHEST_UNPROVEN_THRESHOLD]
@@ -120,16 +124,23 @@ def _threshold(scored: Scored, chances: Floats, columns: Columns, coverage: floa
     return min(limits)
 
 
-def _record(scored: Scored, left: Flags, column: int, coverage: float) -> ClassCoverage:
-    members = scored.within([column])
+def _labels_within(scored: Scored, columns: Columns) -> list[Columns]:
+    """Return a group's classes, then the partial labels in it, which need covering just as much."""
+    masks = np.unique(scored.truth[scored.within(columns)], axis=0)
+    partial = [np.flatnonzero(mask).tolist() for mask in masks if mask.sum() > 1]
+    return [*([column] for column in columns), *partial]
+
+
+def _record(scored: Scored, left: Flags, label: Columns, coverage: float) -> ClassCoverage:
+    members = scored.labelled(label)
     kept = []
     for source in np.unique(scored.sources[members]).tolist():
         here = members & (scored.sources == source)
-        share = np.average(left[here, column], weights=patient_weights(scored.patients[here]))
+        share = np.average(left[here, label[0]], weights=patient_weights(scored.patients[here]))
         kept.append(Kept(source=source, patients=scored.count_patients(here), share=float(share)))
     patients = scored.count_patients(members)
     return ClassCoverage(
-        label=scored.labels[column],
+        label=" or ".join(scored.labels[column] for column in label),
         patients=patients,
         shown=patients >= patients_needed(coverage),
         kept=kept,

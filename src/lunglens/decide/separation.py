@@ -37,6 +37,10 @@ class Scored:
         """Return the studies whose label allows each of these classes, and maybe more."""
         return np.asarray(self.truth[:, columns].all(axis=1))
 
+    def labelled(self, columns: Columns) -> Flags:
+        """Return the studies whose label allows exactly these classes."""
+        return self.within(columns) & self.around(columns)
+
     def count_patients(self, studies: Flags) -> int:
         return np.unique(self.patients[studies]).size
 
