@@ -113,8 +113,10 @@ def test_the_other_planes_are_in_true_proportion(visit):
     assert heat_centre(sagittal)[0] == pytest.approx(0.7, abs=0.02)
 
 
-def test_a_scan_without_geometry_says_so(visit):
-    expect(visit([scan("a", [None] * 4)]).get_by_text("Coronal · not to scale")).to_be_visible()
+def test_a_scan_without_geometry_or_probabilities(visit):
+    tab = visit([scan("a", [None] * 4).model_copy(update={"probabilities": None})])
+    expect(tab.get_by_text("Coronal · not to scale")).to_be_visible()
+    expect(tab.get_by_text(LIMIT)).to_be_visible()
 
 
 def test_images_past_the_embedded_share_load_from_beside_the_page(visit, tmp_path, monkeypatch):

@@ -37,5 +37,11 @@ def test_other_models_labels(labels, possible, expected):
     assert group(result) == expected
 
 
+def test_scans_without_probabilities_are_ordered_too():
+    weak, strong = (xray("a", probabilities=None, label="covid", p=p) for p in (0.04, 0.001))
+    assert worry(strong) > worry(weak) > worry(xray("b", 0.5, probabilities=None))
+    assert group(xray("c", 0.9, probabilities=None)) == "flagged"
+
+
 def test_percentages_never_round_to_certainty():
     assert [percent(value) for value in (0.001, 0.5, 0.999)] == ["<1%", "50%", ">99%"]

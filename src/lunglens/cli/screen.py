@@ -77,10 +77,10 @@ def screen(
         ),
     ] = False,
     map_method: Annotated[
-        Literal["attribution", "generic", "rollout", "gradcam"] | None,
+        Literal["attribution", "generic", "rollout", "gradcam", "eigencam"] | None,
         Option(
             metavar="NAME",
-            help="attribution, generic, rollout or gradcam.",
+            help="attribution, generic, rollout, gradcam or eigencam.",
             show_default="the model's first",
             rich_help_panel=MAPS,
         ),

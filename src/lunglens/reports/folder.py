@@ -93,25 +93,29 @@ class ResultsFolder:
     def finish(self) -> None:
         """Write the tables and the report."""
         journal = self.journal
-        scored = self._one_of_each_kind()
-        models = {model.sha256: model for model in map(self._model_for, scored)}
+        samples = self._samples()
+        labels = table.labels_of(result for result, _ in samples)
+        models = {model.sha256: model for _, model in samples}
         # The byte order mark is how Excel knows UTF-8.
         with self._whole(CSV, "utf-8-sig") as file:
-            table.write_csv(journal.in_input_order(), file, table.labels_of(scored.values()))
+            table.write_csv(journal.in_input_order(), file, labels)
         with self._whole(JSON) as file:
             table.write_json(journal.in_input_order(), journal.left_out(), file)
         with self._whole(REPORT) as file:
             report.write_report(journal, list(models.values()), self.path, file)
         journal.mark_finished()
 
-    def _one_of_each_kind(self) -> dict[Kind, Result]:
-        """Return enough scored results to know the run's labels and models."""
-        results = self.journal.in_input_order()
-        return {result.kind: result for result in results if result.kind and result.probabilities}
+    def _samples(self) -> list[tuple[Result, ModelFolder]]:
+        """Return enough results to know the run's labels, each with today's model for its kind."""
+        samples = {
+            (result.kind, result.probabilities is None): result
+            for result in self.journal.in_input_order()
+            if result.kind and result.model
+        }
+        return [(result, self._model_for(kind)) for (kind, _), result in samples.items()]
 
     def _has_same_models(self) -> bool:
-        scored = self._one_of_each_kind().items()
-        return all(result.model == self._model_for(kind).ref for kind, result in scored)
+        return all(result.model == model.ref for result, model in self._samples())
 
     def _set_aside(self, names: Iterable[str], started: str) -> Path:
         stem = started[:19].replace(":", "")

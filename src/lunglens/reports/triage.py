@@ -2,7 +2,8 @@
 
 from typing import Literal, TypeAlias
 
-from lunglens.decide.verdict import describe_label
+from lunglens.decide.scan_rules import ABSENCES
+from lunglens.decide.verdict import OPACITIES, describe_label
 from lunglens.result import Result
 
 Group: TypeAlias = Literal["flagged", "uncertain", "unscreened", "clear"]
@@ -14,8 +15,6 @@ GROUPS: dict[Group, str] = {
     "unscreened": "Not screened",
     "clear": "Not flagged",
 }
-# Labels that stand for the absence of what a model looks for. Every other label is a finding.
-ABSENCES = {"normal", "non-covid", "negative", "healthy", "no finding", "control", "clear"}
 
 
 def _sentence_case(text: str) -> str:
@@ -44,9 +43,10 @@ def group(result: Result) -> Group:
         return "unscreened"
     if result.label:
         return "clear" if result.label in ABSENCES else "flagged"
-    can_clear = ABSENCES.intersection(result.probabilities or ())
-    ruled_out = result.possible and ABSENCES.isdisjoint(result.possible)
-    return "flagged" if can_clear and ruled_out else "uncertain"
+    if result.probabilities is None:  # a test or a vote, which does not list the model's labels
+        return "flagged" if set(result.possible) == OPACITIES else "uncertain"
+    ruled_out = ABSENCES.intersection(result.probabilities) and ABSENCES.isdisjoint(result.possible)
+    return "flagged" if ruled_out else "uncertain"
 
 
 def finding_probability(result: Result) -> float | None:
@@ -58,8 +58,12 @@ def finding_probability(result: Result) -> float | None:
 def worry(result: Result) -> float:
     """Return a sort key, higher for a more worrying study: by group, then by probability."""
     groups_below = len(GROUPS) - 1 - list(GROUPS).index(group(result))
-    # Halved, so that a probability of 1 does not reach the next group.
-    return groups_below + (finding_probability(result) or 0) / 2
+    strength = finding_probability(result)
+    if strength is None and result.p is not None:
+        strength = 1 - result.p  # no probability, but the same order
+    elif strength is None:
+        strength = result.most_likely is not None and result.most_likely not in ABSENCES
+    return groups_below + strength / 2  # halved, so that 1 does not reach the next group
 
 
 def percent(probability: float) -> str:
