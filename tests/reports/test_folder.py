@@ -12,8 +12,8 @@ import pytest
 
 from lunglens.errors import UsageError
 from lunglens.reports.folder import JOURNAL
-from lunglens.reports.spreadsheet import spreadsheet_text
 from lunglens.result import Evidence, Result
+from lunglens.spreadsheet import spreadsheet_text
 from lunglens.study import LeftOut, Rejected
 from tests.reports.made import MODEL, broken, open_folder, recording, scan, write_folder, xray
 

@@ -17,6 +17,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from lunglens.datasets.problems import Problems
 from lunglens.errors import DataError
+from lunglens.spreadsheet import FORMULA_STARTS, spreadsheet_text
 
 LARGEST_TABLE_BYTES = 1 << 30  # CheXpert's, of 223,000 rows, has 25 MB
 HEADER_SEARCH_ROWS = 50  # titles and notes above the header are never this long
@@ -24,7 +25,6 @@ HEADER_SEARCH_ROWS = 50  # titles and notes above the header are never this long
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
 DELIMITERS = ",;\t|"
 WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx and ods; xls
-FORMULA_MARKS = ("=", "+", "-", "@")
 NOT_KNOWN = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "unknown"})
 
 Grid = Iterable[Sequence[str]]
@@ -112,12 +112,8 @@ def read_table(path: Path, keys: Sequence[str], aliases: Mapping[str, str] | Non
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """Return CSV in which no cell can act as a formula; `read_table` takes the guard off again."""
     text = io.StringIO()
-    csv.writer(text).writerows([_guarded(cell) for cell in row] for row in rows)
+    csv.writer(text).writerows(map(spreadsheet_text, row) for row in rows)
     return "\N{BYTE ORDER MARK}" + text.getvalue()  # without it, Excel misreads UTF-8
-
-
-def _guarded(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_MARKS) else cell
 
 
 def _clean(cell: str) -> str:
@@ -125,7 +121,7 @@ def _clean(cell: str) -> str:
         cell = unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ")
         cell = cell.replace("\N{ZERO WIDTH SPACE}", "").replace("\N{BYTE ORDER MARK}", "")
     cell = cell.strip().rstrip("\0")  # fixed-width exports pad with it
-    if cell.startswith("'") and cell.startswith(FORMULA_MARKS, 1):
+    if cell.startswith("'") and cell.startswith(FORMULA_STARTS, 1):
         return cell[1:]
     if cell.startswith('="') and cell.endswith('"'):  # how exports keep leading zeros
         return cell[2:-1]

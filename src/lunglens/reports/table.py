@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import TextIO
 
-from lunglens.reports.spreadsheet import spreadsheet_text
 from lunglens.result import Result
+from lunglens.spreadsheet import spreadsheet_text
 from lunglens.study import LeftOut
 
 FORMAT_VERSION = 1  # of results.json and results.csv

@@ -19,10 +19,10 @@ from lunglens.read.files import CHUNK_BYTES
 from lunglens.read.sources import header_of
 from lunglens.read.walking import IMAGE_SUFFIX
 from lunglens.reports.overlay import heatmap_png
-from lunglens.reports.spreadsheet import spreadsheet_text
 from lunglens.server.images import FROM_DISK
 from lunglens.server.refusals import Refusal
 from lunglens.server.worklist import Kept, Worklist
+from lunglens.spreadsheet import spreadsheet_text
 
 Entries: TypeAlias = Iterable[tuple[str, bytes | Path]]
 

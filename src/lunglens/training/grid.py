@@ -15,7 +15,7 @@ from lunglens.evaluation.predictions import Predictions
 from lunglens.metrics import Estimate, share
 from lunglens.models.spec import Strict
 from lunglens.progress import say
-from lunglens.reports.spreadsheet import spreadsheet_text
+from lunglens.spreadsheet import spreadsheet_text
 from lunglens.training import run_folder
 from lunglens.training.recipe import Recipe
 from lunglens.training.recipe_files import load_recipe, read_toml, validated
