@@ -150,10 +150,11 @@ def test_a_few_slices_of_uneven_size_are_a_scan(tmp_path):
     assert open_study(tmp_path).slice_count == 3
 
 
-def test_numbered_xrays_of_one_size_are_no_scan(tmp_path):
-    for index in range(1, 13):
+@pytest.mark.parametrize("count", [3, 70])
+def test_numbered_xrays_of_one_size_are_no_scan(tmp_path, count):
+    for index in range(1, count + 1):
         write_picture(tmp_path / f"{index}.png", phantoms.xray((128, 128), seed=index))
-    assert [study.kind for study in found(tmp_path)[0]] == ["xray"] * 12
+    assert [study.kind for study in found(tmp_path)[0]] == ["xray"] * count
 
 
 def test_a_mixed_folder_is_taken_apart_by_name_and_content(tmp_path):
@@ -188,6 +189,10 @@ def test_a_scan_mentions_missing_and_unreadable_slices(tmp_path, kind):
     (scan,), (error,), _ = found(tmp_path, kind=kind)
     assert "1 file" in scan.notes[0]
     assert (scan.slice_count, error.reason) == (11, "The file is empty.")
+    (tmp_path / "4.png").write_bytes((tmp_path / "5.png").read_bytes()[:500])
+    (scan,), (error,), _ = found(tmp_path, kind=kind)
+    assert "1 file" in scan.notes[0]
+    assert "cut short" in error.reason
 
 
 @pytest.mark.parametrize(

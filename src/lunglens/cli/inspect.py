@@ -117,7 +117,7 @@ def _with_pictures(found: list[Found], folder: Path, model: str | None) -> Itera
 
 
 def _details(row: dict[str, Any]) -> Iterable[str]:
-    facts = [row.get("description"), row.get("view")]
+    facts = [row.get("description") or row.get("view")]
     if row.get("kind") == "ct-scan":
         facts.append(f"{row['slice_count']} slices")
         if row["geometry"]:

@@ -16,7 +16,8 @@ from lunglens.study import Pixels, Units
 # dicom_file must import pydicom first.
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate, generate_frames
-from pydicom.pixels import apply_color_lut, get_decoder
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
 
 LEAST_WINDOW_SHARE = 0.25  # a window that holds less of the image was meant for other pixels
 
@@ -97,9 +98,14 @@ def _stored(dataset: Dataset, frame: int) -> Pixels:
         plugin = "pylibjpeg"
     high_bit = dataset.get("HighBit") or 0
     unused_low = 0 if syntax.is_compressed else max(0, high_bit + 1 - bits)
-    array, _ = get_decoder(syntax).as_array(
-        dataset, index=frame, decoding_plugin=plugin, bits_stored=bits + unused_low
-    )
+    try:
+        array, _ = get_decoder(syntax).as_array(
+            dataset, index=frame, decoding_plugin=plugin, bits_stored=bits + unused_low
+        )
+    except RuntimeError as error:  # the codecs' own words help nobody
+        raise ReadError(
+            f"The pixel data ({syntax.name}) is damaged and does not decode."
+        ) from error
     if unused_low:
         array >>= unused_low
     if text(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
@@ -161,7 +167,8 @@ def _through_voi(dataset: Dataset, pixels: Pixels, body: Pixels) -> Pixels:
     source = of_frame(dataset, 0, "FrameVOILUTSequence")
 
     def fits(low: float, high: float) -> bool:
-        return high > low and np.mean((body >= low) & (body <= high)) >= LEAST_WINDOW_SHARE
+        share = float(np.mean((body >= low) & (body <= high)))
+        return high > low and share >= LEAST_WINDOW_SHARE
 
     for table in source.get("VOILUTSequence") or ():
         descriptor = numbers(table, "LUTDescriptor")

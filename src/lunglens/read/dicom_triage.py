@@ -42,7 +42,10 @@ def _words(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])({pattern})(?![a-z])", re.IGNORECASE)
 
 
-LOCALISER = _words("locali[sz]er|scout|topogram+e?|surview|scanogram")
+LOCALISER = _words(
+    "locali[sz]er|scout|topogram+e?|surview|scanogram|"
+    "(pre)?monitoring|smart ?prep|tracker|locator"  # one level, watched for contrast to arrive
+)
 REPORT = _words(
     "dose[ _]?(report|info|record|summary)|patient[ _]protocol|ct_som5 prot|"
     "screen[ _]?(save|shot|capture)"

@@ -21,7 +21,7 @@ from lunglens.read.scans import as_kind
 from lunglens.study import Geometry, Kind, LeftOut, Pixels, Study
 
 RAS_TO_LPS = np.array([-1, -1, 1])
-MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
+MM_PER_UNIT = {1: 1000, 3: 0.001}  # metres and microns, by the low three bits of xyzt_units
 MOST_MASK_LABELS = 16
 MOST_HEADER_BYTES = 1 << 28  # with its extensions
 PROBED_PLANES = (0.25, 0.5, 0.75)  # tried in turn until one shows the units
@@ -167,7 +167,7 @@ def _steps_mm(header: nibabel.Nifti1Header) -> NDArray[np.float64]:
         )
     header = header.copy()
     header["pixdim"][0] = np.sign(header["pixdim"][0]) or 1  # many writers leave it at 0
-    unit_mm = MM_PER_UNIT.get(nibabel.nifti1.unit_codes.label.get(header["xyzt_units"] % 8), 1)
+    unit_mm = MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1)
     return header.get_best_affine()[:3, 2::-1].T * RAS_TO_LPS * unit_mm
 
 

@@ -49,4 +49,4 @@ class Turn:
 
     def apply(self, volume: NDArray[Any]) -> NDArray[Any]:
         """Return a turned view of the volume."""
-        return np.flip(volume.transpose(self.axes), np.flatnonzero(self.backwards).tolist())
+        return np.flip(volume.transpose(self.axes), tuple(np.flatnonzero(self.backwards).tolist()))

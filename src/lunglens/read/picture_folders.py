@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import PurePath
@@ -13,13 +14,14 @@ import numpy as np
 from lunglens.errors import ReadError
 from lunglens.read.files import File, Found, failed, reading, unreadable_notes
 from lunglens.read.picture_kind import SIDE, UNSETTLED, Look, likeness, look_of
-from lunglens.read.pictures import opened, picture_study, values
+from lunglens.read.pictures import ends_as_usual, opened, picture_study, values
 from lunglens.read.walking import Folder
 from lunglens.study import Kind
 
 LARGEST_CT_SIDE = 1200  # scanners write 512 or 1,024; a larger picture is not even looked at
 LOOKS_PER_SIZE = 8  # if these agree, they speak for all pictures of that size and name
 LOOKS_PER_SCAN = 16
+CROWD = 64  # so many X-rays of one size are judged by a sample, whatever their names
 MAJORITY = 0.75  # of the settled pictures in a run of names; it settles the others
 PLAINLY_XRAY_LOG_ODDS = -5  # such a picture stays an X-ray even among slices
 FEWEST_IN_SCAN = 3  # for a run of names to be taken as a scan of its own under --as ct-scan
@@ -54,6 +56,13 @@ class Picture:
                 self.fault = error
         return self._look
 
+    def check_ending(self) -> None:
+        """Find out if this slice is cut short, though the model may never ask for it."""
+        with suppress(ReadError), reading():
+            if ends_as_usual(self.file):
+                return
+        self.look()
+
 
 def picture_studies(files: Sequence[File], folder: Folder, kind: Kind | None) -> Iterator[Found]:
     """Yield the studies that a folder's pictures, given in natural order, make."""
@@ -62,14 +71,19 @@ def picture_studies(files: Sequence[File], folder: Folder, kind: Kind | None) ->
         return
     pictures = [_picture(file) for file in files]
     runs = _runs_of_names(pictures)
-    if kind == "ct-scan" and min(map(len, runs)) < FEWEST_IN_SCAN:
+    if kind is None:
+        _settle_crowds_of_xrays(pictures)
+    elif min(map(len, runs)) < FEWEST_IN_SCAN:
         runs = [pictures]
+    alone = sum(len(run) > 1 for run in runs) <= 1
     for run in runs:
         if kind is None:
             _judge(run)
         slices = [picture for picture in run if kind or picture.is_ct]
         is_scan = bool(kind) or (len(slices) > 1 and not folder.named)
         # Looking may turn up a fault, so it comes before the faults are reported.
+        for picture in slices if is_scan else ():
+            picture.check_ending()
         follows = bool(kind) or (is_scan and _follow_each_other(slices))
         for picture in run:
             file = picture.file
@@ -79,7 +93,7 @@ def picture_studies(files: Sequence[File], folder: Folder, kind: Kind | None) ->
                 yield _study([file], file.source, "ct-slice" if picture.is_ct else "xray")
         sound = [picture for picture in slices if not picture.fault]
         if is_scan and sound:
-            source = _source(sound, folder, alone=sum(len(run) > 1 for run in runs) <= 1)
+            source = _source(sound, folder, alone=alone)
             broken = folder.unreadable + sum(bool(picture.fault) for picture in run)
             yield _scan(sound, source, broken) if follows else _not_one_scan(sound, source)
 
@@ -108,7 +122,8 @@ def _not_one_scan(slices: list[Picture], source: str) -> Found:
 def _picture(file: File) -> Picture:
     try:
         with reading(), opened(file) as image:
-            return Picture(file, (image.size, image.mode), min(image.size) > LARGEST_CT_SIDE)
+            is_large = min(image.size) > LARGEST_CT_SIDE
+            return Picture(file, (image.size, image.mode), is_large, False if is_large else None)
     except ReadError as error:
         return Picture(file, (), False, fault=error)
 
@@ -132,18 +147,30 @@ def _spread(pictures: list[Picture], count: int) -> list[Picture]:
     return [pictures[i] for i in np.unique(np.linspace(0, len(pictures) - 1, count).astype(int))]
 
 
+def _unsettled_by_header(pictures: list[Picture]) -> list[list[Picture]]:
+    alike = defaultdict(list)
+    for picture in pictures:
+        if picture.is_ct is None and not picture.fault:
+            alike[picture.header].append(picture)
+    return list(alike.values())
+
+
+def _verdicts(pictures: list[Picture], count: int) -> set[bool | None]:
+    return {look.is_ct for picture in _spread(pictures, count) if (look := picture.look())}
+
+
+def _settle_crowds_of_xrays(pictures: list[Picture]) -> None:
+    """Spare a large collection, whatever its names, from being decoded twice."""
+    for group in _unsettled_by_header(pictures):
+        if len(group) >= CROWD and _verdicts(group, LOOKS_PER_SCAN) == {False}:
+            for picture in group:
+                picture.is_ct = False
+
+
 def _judge(run: list[Picture]) -> None:
     """Set `is_ct` on a run of pictures, decoding as few of them as will do."""
-    alike = defaultdict(list)
-    for picture in run:
-        if picture.is_large:
-            picture.is_ct = False
-        elif not picture.fault:
-            alike[picture.header].append(picture)
-    for group in alike.values():
-        seen = {
-            look.is_ct for picture in _spread(group, LOOKS_PER_SIZE) if (look := picture.look())
-        }
+    for group in _unsettled_by_header(run):
+        seen = _verdicts(group, LOOKS_PER_SIZE)
         for picture in group:
             if seen in ({True}, {False}):
                 picture.is_ct = True in seen

@@ -17,6 +17,7 @@ from lunglens.study import Kind, Pixels, Study
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "JPEG2000")
 WHITE_IS_ZERO, UNSIGNED, UNCOMPRESSED = 0, 1, 1  # values of TIFF tags
 FEWEST_HIGH_BYTE_LEVELS = 128
+ENDINGS = {b"\x89P": b"IEND\xaeB`\x82", b"\xff\xd8": b"\xff\xd9"}  # by first bytes
 
 # NumPy's default float type: Pillow can unpack it, but does not list it for TIFF.
 tiff.OPEN_INFO.setdefault((tiff.II, 1, (3,), 1, (64,), ()), ("F", "F;64F"))
@@ -81,6 +82,14 @@ def values(image: Image.Image) -> Pixels:
         if not clear.all():  # some writers leave the whole channel at zero
             pixels[clear] = 0
     return pixels
+
+
+def ends_as_usual(file: File) -> bool:
+    """Say whether a PNG or JPEG has its closing mark, as a cut one has not. Others pass."""
+    with file.open() as stream:
+        ending = ENDINGS.get(stream.read(2), b"")
+        stream.seek(max(0, file.size - len(ending)))
+        return stream.read() == ending
 
 
 def _has_more_pages(image: Image.Image) -> bool:
