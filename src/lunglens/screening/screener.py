@@ -18,6 +18,8 @@ from lunglens.screening.inputs import ImageJob, Input, run_job
 from lunglens.screening.scans import ScanModel, answer_scan
 from lunglens.study import Kind, Rejected, Study
 
+# Workers import these while the parent is still starting.
+DECODING_MODULES = ("lunglens.read.dicom", "lunglens.screening.inputs")
 KIND_WORDS = {"xray": "an X-ray", "ct-slice": "a single CT slice", "ct-scan": "a CT scan"}
 
 
@@ -48,7 +50,7 @@ class Screener:
         self._model = model
         if model is not None:
             self._engine_for("xray")  # a wrong model is a usage error, before any work starts
-        self._workers = Workers(workers, preload=("lunglens.screening.inputs",)).start(1)
+        self._workers = Workers(workers, preload=DECODING_MODULES).start(1)
 
     def __enter__(self) -> Self:
         return self
