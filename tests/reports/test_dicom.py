@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import highdicom as hd
 import pydicom
@@ -111,3 +112,11 @@ def test_pictures_and_errors_have_no_objects(model, tmp_path):
     cut.write_bytes(cut.read_bytes()[:-500])
     results = model.screen([cut, phantoms.write_picture(tmp_path / "a.png", phantoms.xray())])
     assert [write_dicom(result, tmp_path) for result in results] == [[], []]
+
+
+def test_the_command_writes_them_and_prints_no_name(tiny_model, tmp_path):
+    image = phantoms.write_dicom(tmp_path / "in.dcm", phantoms.xray_dataset(PatientName="Secret"))
+    command = [sys.executable, "-m", "lunglens", "screen", image, "--dicom", "--model", tiny_model]
+    run = subprocess.run([*command, "--out", tmp_path / "out"], capture_output=True, check=True)
+    assert len(list((tmp_path / "out").rglob("*.dcm"))) == 2
+    assert b"Secret" not in run.stdout + run.stderr

@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,14 +17,15 @@ LONGEST_LIFE_S = 0.5  # after its share of the studies has been acknowledged
 
 
 class Outcome(NamedTuple):
-    lost: int  # acknowledged, but without a score in the worklist or a report in the PACS
+    lost: int  # acknowledged, but without an answer in the worklist or its report in the PACS
     doubled: int  # with two rows, or with two different reports in the PACS
     unfinished_at_kills: int
+    megabytes: list[float]  # at the end of each life
 
 
 def push_through_kills(folder, datasets, kills, *options):
     """Send half over HTTP and half over DICOM. What was acknowledged is never sent again."""
-    reports, rng, unfinished = {}, random.Random(1), 0
+    reports, rng, unfinished, memory = {}, random.Random(1), 0, []
     over_http, over_dicom = deque(datasets[::2]), deque(datasets[1::2])
 
     def keep(event):
@@ -49,6 +50,7 @@ def push_through_kills(folder, datasets, kills, *options):
                 for sender in senders:
                     sender.start()
                 until(lambda leave=leave: len(over_http) + len(over_dicom) <= 2 * leave)
+                memory.append(server.megabytes())
                 if life < kills:
                     time.sleep(rng.uniform(0, LONGEST_LIFE_S))
                     health = client.json("/api/health")
@@ -62,16 +64,16 @@ def push_through_kills(folder, datasets, kills, *options):
     finally:
         pacs.shutdown()
 
-    rows = Counter(
-        entry["source"].split("/")[-1] for entry in entries if entry["group"] != "unscreened"
-    )
-    sent_back = Counter(reports.values())
-    counts = [(rows[f"{each.SOPInstanceUID}.dcm"],) for each in datasets[::2]]
-    counts += [
-        (rows[f"{each.SOPInstanceUID}.dcm"], sent_back[each.StudyInstanceUID])
-        for each in datasets[1::2]
-    ]
-    return Outcome(sum(min(n) < 1 for n in counts), sum(max(n) > 1 for n in counts), unfinished)
+    rows, sent_back = defaultdict(list), Counter(reports.values())
+    for entry in entries:
+        rows[entry["source"].split("/")[-1]].append(entry["headline"])
+    lost = doubled = 0
+    for number, dataset in enumerate(datasets):
+        answers, copies = rows[f"{dataset.SOPInstanceUID}.dcm"], sent_back[dataset.StudyInstanceUID]
+        has_report = copies or number % 2 == 0 or answers == ["Refused"]
+        lost += not answers or "Could not be read" in answers or not has_report
+        doubled += len(answers) > 1 or copies > 1
+    return Outcome(lost, doubled, unfinished, memory)
 
 
 def _post(client, waiting, spare):

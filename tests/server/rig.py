@@ -12,6 +12,7 @@ from io import BytesIO
 from pathlib import Path
 
 import httpx
+import psutil
 from PIL import Image
 from pynetdicom import AE, evt
 
@@ -22,7 +23,7 @@ from lunglens.server.settings import Settings
 from tests import phantoms
 
 LOOPBACK = "127.0.0.1"
-PATIENCE_S = 30  # only a failure waits this long
+PATIENCE_S = 120  # only a failure waits this long
 
 
 def until(condition):
@@ -136,6 +137,10 @@ class ServerProcess:
         self.client = Client(url)
         self.client.dicom_port = int(port)
         return self
+
+    def megabytes(self):
+        """The memory of the server itself, without its decoders."""
+        return psutil.Process(self.process.pid).memory_info().rss / 1e6
 
     def __exit__(self, *_):
         self.process.terminate()

@@ -192,7 +192,7 @@ def test_readings_come_out_as_labelled_data(server, tmp_path):
     files |= {"=1+1.png": png(3), "unread.png": png(4)}
     files |= {f"ct/{n}": dicom_bytes(each) for n, each in enumerate(phantoms.ct_datasets())}
     ids = {result["source"]: result["id"] for result in server.screen(files)}
-    labels = {"0.dcm": "covid", "1.dcm": "normal", "=1+1.png": "pneumonia", "ct": "covid"}
+    labels = {"0.dcm": "covid", "1.dcm": "normal", "=1+1.png": "covid|pneumonia", "ct": "covid"}
     for source, label in labels.items():
         server.put(f"/api/results/{ids[source]}/reading", json={"label": label}).raise_for_status()
 
@@ -204,7 +204,7 @@ def test_readings_come_out_as_labelled_data(server, tmp_path):
     assert [first.label, second.label, third.label, examples] == [
         "covid",
         "normal",
-        "pneumonia",
+        "covid|pneumonia",
         {},
     ]
     assert first.patient == second.patient != third.patient

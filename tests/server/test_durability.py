@@ -34,6 +34,7 @@ def hold(monkeypatch, kind):
     return waits, go_on
 
 
+@pytest.mark.filterwarnings("ignore:The PN component")
 def test_kills_lose_nothing_double_nothing_and_the_log_names_nobody(tmp_path, tiny_model):
     named = {"PatientName": "Secret^" + "x" * 70, "AccessionNumber": "Secret-1"}
     datasets = [phantoms.xray_dataset(phantoms.xray(seed=n), **named) for n in range(60)]

@@ -1,5 +1,6 @@
 import io
 import random
+import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,12 +10,16 @@ import pytest
 from pydicom import uid
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
+import lunglens
+from lunglens.models.folder import open_model, seal
 from lunglens.read.dicom_pixels import TRANSFER_SYNTAXES
 from lunglens.server import sender
 from lunglens.server.settings import Pacs
 from tests import phantoms
 from tests.needs import need, program
 from tests.server.rig import LOOPBACK, free_port, orthanc, running, until
+
+MANUAL = Path(__file__).parents[2] / "docs/pacs.md"
 
 
 def dcmtk(name, *arguments):
@@ -99,6 +104,34 @@ def test_a_series_is_gathered_until_quiet_and_screened_again_when_more_comes(set
         assert server.json("/api/health")["queued_jobs"] == 0
 
 
+def test_a_scan_gets_one_answer_over_dicom_http_and_python(settings, tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    seal(model, open_model(model).spec.model_copy(update={"kind": "ct-slice"}))
+    slices, port, received = phantoms.ct_datasets(), free_port(), []
+    folder = phantoms.write_series(tmp_path / "ct", slices, shuffle=1)
+    options = settings(model=model, dicom_port=0, quiet_s=0.2, pacs=Pacs("PACS", LOOPBACK, port))
+    with small_pacs(port, lambda each: received.append(each) or 0), running(options) as server:
+        server.store(*slices[1::2])
+        server.store(*slices[::2])
+        (entry,) = server.settled()
+        until(lambda: server.entries()[0]["delivery"] == "sent")
+        answers = [server.json(f"/api/results/{entry['id']}")]
+        answers += server.screen(
+            {f"ct/{path.name}": path.read_bytes() for path in folder.iterdir()}
+        )
+    answers.append(lunglens.screen(folder, model=model)[0].model_dump(mode="json"))
+
+    first, *others = [
+        (each["status"], each["probabilities"], [piece["score"] for piece in each["slices"]])
+        for each in answers
+    ]
+    assert others == [first, first]
+    assert answers[1]["slices"][0]["file"].startswith("ct/IM")
+    assert [each.Modality for each in received[-2:]] == ["OT", "SR"]
+    assert {each.StudyInstanceUID for each in received} == {slices[0].StudyInstanceUID}
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value")
 def test_header_text_never_becomes_a_path(server):
     odd = phantoms.xray_dataset(AccessionNumber="/../../<b>", SeriesInstanceUID="../../x")
     assert server.store(odd) == [0]
@@ -109,12 +142,15 @@ def test_header_text_never_becomes_a_path(server):
 def test_orthanc_sends_a_study_and_gets_the_results_back_into_it(settings, tmp_path):
     executable, port = program("Orthanc"), free_port()
     image = phantoms.write_dicom(tmp_path / "image", phantoms.xray_dataset(AccessionNumber="A1"))
+    script = tmp_path / "lunglens.lua"
+    script.write_text(MANUAL.read_text().partition("```lua")[2].partition("```")[0])
     with running(settings(dicom_port=0, pacs=Pacs("ORTHANC", LOOPBACK, port))) as server:
         known = {"lunglens": ["LUNGLENS", LOOPBACK, server.dicom_port]}
-        with orthanc(executable, tmp_path / "orthanc", port, known) as pacs:
+        with orthanc(
+            executable, tmp_path / "orthanc", port, known, LuaScripts=[str(script)]
+        ) as pacs:
             study = pacs.post("/instances", content=image.read_bytes()).json()["ParentStudy"]
             pacs.post("/modalities/lunglens/echo", json={}).raise_for_status()
-            pacs.post("/modalities/lunglens/store", content=study).raise_for_status()
             until(lambda: server.json("/api/health")["pacs"]["sent"])
 
             assert pacs.json("/studies") == [study]

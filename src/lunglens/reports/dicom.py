@@ -1,7 +1,9 @@
 """A result as DICOM, in its source's study: a Secondary Capture and a TID 1500 report."""
 
 import hashlib
+import logging
 import uuid
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -27,6 +29,10 @@ from lunglens.reports.viewer import telling_view
 from lunglens.result import Result, View
 from lunglens.storage import write_atomically
 
+# highdicom would print the name of a patient that it finds malformed.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"highdicom\.")
+logging.getLogger("highdicom").setLevel(logging.ERROR)
+
 RESEARCH_ONLY = "RESEARCH USE ONLY. Not a medical device; not for diagnosis."
 CAPTURE_SERIES, REPORT_SERIES = 9901, 9902  # after any series that a scanner makes
 BANNER_WIDTH, BANNER_HEIGHT = 420, 44
@@ -44,7 +50,7 @@ STATUS = Code("STATUS", SCHEME, "Screening status")
 ANSWER = Code("ANSWER", SCHEME, "Answer")
 POSSIBLE = Code("POSSIBLE", SCHEME, "Label not ruled out")
 COMMENT = Code("121106", "DCM", "Comment")
-DEVICE = Code("121007", "DCM", "Device")
+DEVICE = hd.sr.CodedConcept("121007", "DCM", "Device")
 NO_UNITS = Code("1", "UCUM", "no units")
 CHEST = Code("816094009", "SCT", "Chest")
 CHEST_XRAY = Code("399208008", "SCT", "Plain chest X-ray")
@@ -143,6 +149,7 @@ def _common(seed: str, series_number: int, what: str, made_at: datetime) -> dict
 
 def _capture(result: Result, view: View, source: Dataset, seed: str, made_at: datetime) -> Dataset:
     pixels = np.asarray(_with_banner(overlay(view), result, view))
+    seed += hashlib.sha256(pixels.tobytes()).hexdigest()
     capture = hd.sc.SCImage(
         pixel_array=pixels,
         photometric_interpretation="RGB",
@@ -150,13 +157,12 @@ def _capture(result: Result, view: View, source: Dataset, seed: str, made_at: da
         coordinate_system="PATIENT",
         patient_orientation=("L", "P"),  # how the reader turns every CT slice
         study_instance_uid=source.StudyInstanceUID,
-        **_common(seed + hashlib.sha256(pixels).hexdigest(), CAPTURE_SERIES, "heatmap", made_at),
+        **_common(seed, CAPTURE_SERIES, "heatmap", made_at),
     )
     capture.copy_patient_and_study_information(source)
     if result.kind == "xray":
-        capture.PatientOrientation = None  # as its source lies, which few radiographs state
+        capture.PatientOrientation = []  # as its source lies, which few radiographs state
     capture.BodyPartExamined = "CHEST"
-    capture.BurnedInAnnotation = "NO"  # the banner names nobody
     capture.ImageComments = f"{RESEARCH_ONLY} {headline(result)}."
     reference = Dataset()
     reference.ReferencedSOPClassUID = source.SOPClassUID

@@ -123,9 +123,12 @@ async def _accept(request: Request, server: Service, kind: Kind | None, *, urgen
 
 
 @routes.post("/api/screen", **TAKES_FILES)
-async def screen(request: Request, server: Server, kind: KindGiven = None) -> list[Result]:
+async def screen(
+    request: Request, response: Response, server: Server, kind: KindGiven = None
+) -> list[Result]:
     """Screen files, zips or a folder's files, and wait for the results."""
     job = await _accept(request, server, kind, urgent=True)
+    response.headers["Location"] = f"/api/jobs/{job}"  # which lists the files that were left out
     await asyncio.wrap_future(server.queue.when_done(job))
     return server.worklist.results_of(job)
 

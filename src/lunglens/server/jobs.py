@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
@@ -36,6 +37,7 @@ ON CONFLICT DO UPDATE SET
     revision = revision + 1, attempts = 0, total = NULL,
     received_at = excluded.received_at, due_at = excluded.due_at
 """
+CURRENT = "id = ? AND revision = ? AND received_at = ? AND lane = ? AND state = 'running'"
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,20 @@ class Job:
     folder: Path
     names: list[str]
     kind: Kind | None
+    lane: Lane
     revision: int
     attempts: int  # starts that came to nothing
     received_at: float
 
+    @property
+    def stamp(self) -> tuple[object, ...]:
+        """The values for CURRENT. The time tells it from a job deleted and sent again."""
+        return self.id, self.revision, self.received_at, self.lane
+
     def is_current(self, connection: sqlite3.Connection) -> bool:
-        query = "SELECT 1 FROM jobs WHERE id = ? AND revision = ? AND state = 'running'"
-        return bool(connection.execute(query, (self.id, self.revision)).fetchone())
+        return bool(
+            connection.execute(f"SELECT 1 FROM jobs WHERE {CURRENT}", self.stamp).fetchone()
+        )
 
 
 class Queue:
@@ -93,10 +102,11 @@ class Queue:
                 connection.execute(
                     ENQUEUE, (job, "http", upload.folder.name, kind, names, lane, now, due_at)
                 )
-                spare = earlier and earlier["folder"]
+                spare = earlier["folder"] if earlier else ""
         self.arrivals[lane].set()
         if spare:
-            self._images.remove(spare)
+            with suppress(OSError):  # the job is in; the next start clears this away
+                self._images.remove(spare)
         return job
 
     def add_instance(self, job: str, name: PurePosixPath, content: bytes, *, series: bool) -> None:
@@ -151,6 +161,7 @@ class Queue:
                 folder=self._images.root / row["folder"],
                 names=json.loads(row["names"]),
                 kind=row["kind"],
+                lane=lane,
                 revision=row["revision"],
                 attempts=row["attempts"],
                 received_at=row["received_at"],
@@ -163,8 +174,8 @@ class Queue:
         with self._database.transaction(durable=False) as connection:
             connection.executemany(
                 "UPDATE jobs SET state = 'waiting', lane = ?, attempts = attempts - ? "
-                "WHERE id = ? AND revision = ? AND state = 'running'",
-                [(lane, not blamed, job.id, job.revision) for job in jobs],
+                f"WHERE {CURRENT}",
+                [(lane, not blamed, *job.stamp) for job in jobs],
             )
         self.arrivals[lane].set()
 
@@ -178,8 +189,8 @@ class Queue:
     def note_contents(self, job: Job, total: int, left_out: Sequence[LeftOut]) -> None:
         with self._database.transaction(durable=False) as connection:
             connection.execute(
-                "UPDATE jobs SET total = ?, left_out = ? WHERE id = ? AND revision = ?",
-                (total, json.dumps([asdict(entry) for entry in left_out]), job.id, job.revision),
+                f"UPDATE jobs SET total = ?, left_out = ? WHERE {CURRENT}",
+                (total, json.dumps([asdict(entry) for entry in left_out]), *job.stamp),
             )
 
     def finish(self, job: Job) -> None:
@@ -190,7 +201,10 @@ class Queue:
             connection.execute(
                 "DELETE FROM studies WHERE job = ? AND revision < ?", (job.id, job.revision)
             )
-            connection.execute("UPDATE jobs SET state = 'done' WHERE id = ?", (job.id,))
+            # The names are cleared, so that a deleted study leaves none behind.
+            connection.execute(
+                "UPDATE jobs SET state = 'done', names = '[]' WHERE id = ?", (job.id,)
+            )
         self._wake(job.id)
 
     def when_done(self, job: str) -> Future[None]:
@@ -218,14 +232,15 @@ class Queue:
         self._wake(job)
 
     def expire_one(self) -> bool:
-        """Remove the images of one job that is past its time, and say whether there was one."""
+        """Remove the images of one job that is past its time, and say whether there was one.
+        They stay while a result has yet to reach the PACS, as its objects are made from them."""
         with self._database.lock:
             rows = self._database.rows(
                 "SELECT id, folder FROM jobs WHERE folder IS NOT NULL AND received_at < ? "
                 "AND +state = 'done' AND NOT EXISTS (SELECT 1 FROM studies JOIN deliveries "
-                "ON study = studies.id WHERE job = jobs.id AND deliveries.state = 'waiting') "
+                "ON study = studies.id WHERE job = jobs.id AND deliveries.state = 'waiting' AND ?) "
                 "LIMIT 1",
-                (time.time() - self._settings.keep_days * SECONDS_A_DAY,),
+                (time.time() - self._settings.keep_days * SECONDS_A_DAY, bool(self._settings.pacs)),
             )
             for job, folder in rows:
                 self._images.remove(folder)

@@ -158,11 +158,12 @@ def _contents(job: Job) -> list[Study | Rejected | LeftOut]:
     try:
         found = find_studies([job.folder / name for name in job.names], kind=job.kind)
         # The reader goes format by format; a client expects the order in which it sent them.
-        places = {(name,): place for place, name in enumerate(job.names)}
-        return sorted(
-            found,
-            key=lambda item: places.get(Path(item.source).relative_to(job.folder).parts[:1], 0),
-        )
+        places = {job.folder / name: place for place, name in enumerate(job.names)}
+        return sorted(found, key=lambda item: _place_of(Path(item.source), places))
     except Exception as error:
         log_failure("Reading", error)
         return [failed(str(job.folder), f"Reading failed ({type(error).__name__}).")]
+
+
+def _place_of(source: Path, places: dict[Path, int]) -> int:
+    return next((places[path] for path in (source, *source.parents) if path in places), 0)

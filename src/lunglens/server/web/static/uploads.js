@@ -62,7 +62,7 @@
       element("ul", {}, ...leftOut.slice(0, MOST_LEFT_OUT_SHOWN).map((file) => element("li", {}, element("code", {}, file.source), ` ${file.reason}`))),
     );
     byId("uploads").querySelector(".good")?.remove();
-    const summary = total ? `${count(total, "study", "studies")} added to the worklist.` : "No study was found.";
+    const summary = total ? `${count(total, "study", "studies")} added.` : "No study was found.";
     LungLens.notify(total ? "good" : "warn", element("p", {}, summary), reasons);
   }
 

@@ -17,6 +17,7 @@
   let shown = null; // the data in the viewer
 
   const complain = (error) => LungLens.notify("bad", element("p", {}, error.status ? error.message : "The server does not answer."));
+  const spoken = (reading) => reading.replaceAll("|", " or ");
   const isCurrent = () => shown && shown.id === chosen;
 
   // Runs one call at a time, and once more if it was asked for meanwhile.
@@ -56,7 +57,7 @@
 
   function row(entry) {
     const button = LungLens.studyRow(entry, () => choose(entry));
-    const marks = [entry.reading && `✓ Read as ${entry.reading}`, { waiting: "Waits for the PACS", failed: "Not sent to the PACS" }[entry.delivery]].filter(Boolean);
+    const marks = [entry.reading && `✓ Read as ${spoken(entry.reading)}`, { waiting: "Waits for the PACS", failed: "Not sent to the PACS" }[entry.delivery]].filter(Boolean);
     if (marks.length) button.append(element("span", { class: "mark" }, marks.join(" · ")));
     return button;
   }
@@ -89,9 +90,13 @@
     if (!data) return id && viewer.message("This study has been deleted.");
     const own = (await models).find((model) => model.kind === data.kind)?.labels;
     const labels = Object.entries(data.probabilities ? data.label_texts : own ?? {});
+    // An answer such as "pneumonia or COVID-19" is confirmed as a manifest's partial label.
+    const partial = !data.label && data.possible?.length > 1 && data.possible.length < labels.length;
+    data.answer = partial ? data.possible.join("|") : data.label;
+    if (partial) labels.push([data.answer, data.possible.map((label) => data.label_texts[label]).join(" or ")]);
     byId("labels").replaceChildren(...labels.map(([label, text], at) => element(
       "button", { value: label, title: `Key ${at + 1}`, onclick: () => read(label) },
-      text, label === data.label && element("small", {}, "confirm"),
+      text, label === data.answer && element("small", {}, "confirm"),
     )));
     byId("download").href = `/api/results/${id}/download`;
     showActions(data.entry);
@@ -104,9 +109,9 @@
     shown.entry = entry;
     const buttons = [...byId("labels").children];
     buttons.forEach((button) => { button.ariaPressed = String(button.value === entry.reading); });
-    const verb = !shown.label ? "Read" : entry.reading === shown.label ? "Confirmed" : "Corrected: read";
+    const verb = entry.reading === shown.answer ? "Confirmed" : shown.possible?.includes(entry.reading) ? "Read" : "Corrected: read";
     const hint = buttons.length ? `Keys 1 to ${buttons.length} choose a label.` : "This study cannot be given a label.";
-    byId("reading").textContent = entry.reading ? `${verb} as ${entry.reading}. Choose it again to undo.` : hint;
+    byId("reading").textContent = entry.reading ? `${verb} as ${spoken(entry.reading)}. Choose it again to undo.` : hint;
     const delivery = { sent: "Sent to the PACS.", waiting: "Waits to be sent to the PACS.", failed: "Not sent to the PACS." }[entry.delivery];
     byId("delivery").textContent = [delivery, entry.problem].filter(Boolean).join(" ");
   }

@@ -1,0 +1,124 @@
+"""The server on loopback: what it adds to a request, many clients, a scan in the way, and kills."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from pydicom.data import get_testdata_file
+
+import lunglens
+from benchmarks.harness import SHARED, Cost, Row, measure
+from lunglens.api import Model
+from tests import phantoms
+from tests.server.kills import push_through_kills
+from tests.server.rig import Client, ServerProcess, form
+
+CLIENTS = 16
+WARM_UP = 4
+
+
+def run(quick: bool) -> Iterable[Row]:
+    radiograph = Path(get_testdata_file("RG1_UNCR.dcm", download=False))
+    usual = sorted((SHARED / "scanner/xray").glob("*.dcm"))[0]
+    pictures = sorted((SHARED / "xray/rsna").glob("*.jpg"))
+    model = lunglens.load_model("xray")
+    with tempfile.TemporaryDirectory() as scratch:
+        with ServerProcess(scratch) as server:
+            for name, path in (("a 1,024 px", usual), ("a full-size", radiograph)):
+                yield _one_request(server.client, model, name, path, 3 if quick else 25)
+            yield _many_clients(server, model, pictures[: 32 if quick else 128])
+            yield _past_a_scan(server.client, usual, 1 if quick else 3)
+        model.close()
+        yield _kills(Path(scratch, "kills"), pictures[: 20 if quick else 1000], 1 if quick else 20)
+
+
+def _post(client: Client, path: Path) -> list[dict]:
+    results = client.screen({path.name: path.read_bytes()})
+    assert results[0]["probabilities"], results
+    return results
+
+
+def _one_request(client: Client, model: Model, name: str, path: Path, repeats: int) -> Row:
+    """The two are timed by turns, so that a change in the machine's speed hits both."""
+    calls = (partial(_post, client, path), partial(model.screen, path))
+    turns = [[measure(call).seconds for call in calls] for _ in range(WARM_UP + repeats)]
+    served, direct = map(statistics.median, zip(*turns[WARM_UP:], strict=True))
+    return Row(
+        work=f"One warm HTTP request: {name} DICOM X-ray ({path.stat().st_size / 1e6:.1f} MB)",
+        ours=Cost(served),
+        peer="Python API",
+        theirs=Cost(direct),
+        goal="adds under 20%",
+        note=f"adds {served / direct - 1:.0%}",
+    )
+
+
+def _many_clients(server: ServerProcess, model: Model, pictures: list[Path]) -> Row:
+    def at_once(paths: list[Path]) -> None:
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            list(clients.map(partial(_post, server.client), paths))
+
+    at_once(pictures[:CLIENTS])
+    model.screen(pictures[:CLIENTS])
+    served, batch, memory = [], [], []
+    for _ in range(3):
+        served.append(measure(partial(at_once, pictures)).seconds)
+        batch.append(measure(partial(model.screen, pictures)).seconds)
+        memory.append(server.megabytes())
+    ours, theirs = statistics.median(served), statistics.median(batch)
+    return Row(
+        work=f"{len(pictures)} X-rays, one a request, from {CLIENTS} clients at once",
+        ours=Cost(ours, max(memory)),
+        peer="Python API, one batch",
+        theirs=Cost(theirs),
+        goal="80% of batch throughput",
+        note=f"{theirs / ours:.0%} of batch throughput; memory after each round: "
+        + ", ".join(f"{each:.0f}" for each in memory)
+        + " MB",
+    )
+
+
+def _past_a_scan(client: Client, xray: Path, scans: int) -> Row:
+    idle = measure(partial(_post, client, xray), repeats=5)
+    slices = [path.read_bytes() for path in sorted((SHARED / "scanner/ct-covid").iterdir())]
+    start, waits = time.perf_counter(), []
+    for scan in range(scans):
+        files = form({f"scan {scan}/{n}": content for n, content in enumerate(slices)})
+        job = client.post("/api/jobs", files=files).raise_for_status().headers["Location"]
+    while client.json(job)["state"] != "done":
+        waits.append(measure(partial(_post, client, xray)).seconds)
+        time.sleep(0.2)
+    busy_s = time.perf_counter() - start
+    assert client.json(f"{job}/results")[0]["slices"], "the scan was not screened"
+    return Row(
+        work=f"One X-ray request while {scans} CT scans of {len(slices)} slices are in the queue",
+        ours=Cost(statistics.median(waits)),
+        peer="the idle server",
+        theirs=Cost(idle.seconds),
+        goal="not held up behind a scan",
+        note=f"slowest of {len(waits)}: {max(waits):.2f} s; the scans took {busy_s:.1f} s",
+    )
+
+
+def _kills(folder: Path, pictures: list[Path], kills: int) -> Row:
+    folder.mkdir()
+    datasets = [
+        phantoms.xray_dataset(np.asarray(Image.open(path).convert("L")), AccessionNumber=str(n))
+        for n, path in enumerate(pictures)
+    ]
+    cost = measure(partial(push_through_kills, folder, datasets, kills, "--heatmaps", "none"))
+    outcome = cost.output
+    memory = ", ".join(f"{each:.0f}" for each in outcome.megabytes[:: max(1, kills // 4)])
+    return Row(
+        work=f"{len(pictures):,} X-rays by HTTP and DICOM through {kills} kills, without heatmaps",
+        ours=Cost(cost.seconds, max(outcome.megabytes)),
+        goal="none lost, none doubled, flat memory",
+        note=f"{outcome.lost} lost, {outcome.doubled} doubled; {outcome.unfinished_at_kills} "
+        f"unfinished at the kills; server memory along the way: {memory} MB",
+    )
