@@ -64,6 +64,13 @@ class Quantisation(Strict):
     images: int
 
 
+class GuardRecord(Strict):
+    """How the model refuses images unlike its own. The weights are in guard.safetensors."""
+
+    threshold: float
+    images: int  # that it was fitted on
+
+
 class Figure(Strict):
     """One measured result, with its 95% interval where it has one."""
 
@@ -110,6 +117,7 @@ class ModelSpec(Strict):
     map_methods: list[MapMethod] = []  # the first is the default
     quantisation: Quantisation | None = None
     calibration: Calibration = Calibration()
+    guard: GuardRecord | None = None
     card: Card = Card()
     training_data: TrainingData | None = None
     files: dict[str, str] = {}  # the SHA-256 of every other file in the folder
