@@ -14,7 +14,7 @@ from lunglens.server import lanes
 from lunglens.server.database import DATABASE_FILE, SCHEMA_VERSION, Database
 from tests import phantoms
 from tests.server.kills import push_through_kills
-from tests.server.rig import dicom_bytes, form, png, running, until
+from tests.server.rig import ServerProcess, dicom_bytes, form, png, running, until
 
 SAMPLE = Path(__file__).parent / "samples/store-1.sql"
 
@@ -172,3 +172,16 @@ def test_a_newer_busy_or_foreign_store_is_refused(tmp_path):
     phantoms.write_picture(tmp_path / "images/mine.png", phantoms.xray())
     with pytest.raises(UsageError, match="Use another folder"):
         Database(tmp_path)
+
+
+def test_a_busy_port_is_named_and_a_signal_stops_the_server_cleanly(settings, tmp_path):
+    with ServerProcess(tmp_path, "--model", settings().model) as server:
+        taken = {"--port": {"port": server.client.base_url.port}}
+        taken["--dicom-port"] = {"dicom_port": server.client.dicom_port}
+        for option, ports in taken.items():
+            other = settings(store=tmp_path / "other", **ports)
+            with pytest.raises(UsageError, match=f"{option} .*in use"), running(other):
+                pass
+        server.client.screen({"a.png": png()})
+    assert server.process.returncode == 0
+    assert "Traceback" not in server.log.read_text()

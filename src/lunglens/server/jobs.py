@@ -32,7 +32,7 @@ SECONDS_A_DAY = 86_400
 ENQUEUE = """
 INSERT INTO jobs (id, channel, folder, kind, names, lane, state, received_at, due_at)
 VALUES (?, ?, ?, ?, ?, ?, 'waiting', ?, ?)
-ON CONFLICT DO UPDATE SET
+ON CONFLICT (id) DO UPDATE SET
     folder = excluded.folder, names = excluded.names, lane = excluded.lane, state = 'waiting',
     revision = revision + 1, attempts = 0, total = NULL,
     received_at = excluded.received_at, due_at = excluded.due_at

@@ -116,6 +116,7 @@ class Sender:
 
     def _send_all(self, due: list[sqlite3.Row]) -> None:
         association = self._associate()
+        self._problem = None
         try:
             for delivery in due:
                 if not self._stopping.is_set() and association.is_established:
@@ -155,7 +156,7 @@ class Sender:
             return
         problems = [problem for each in objects if (problem := _store(association, each))]
         if not problems:
-            self._failures, self._problem = 0, None
+            self._failures = 0
             self._note(delivery, "sent", attempts, None)
             return
         log.warning("Study %s: %s", delivery["study"], problems[0])

@@ -101,10 +101,9 @@ class Worklist:
         with self._database.transaction(durable=False) as connection:
             if not job.is_current(connection):
                 return False
-            earlier = connection.execute(
-                "DELETE FROM studies WHERE job = ? AND key = ? RETURNING reading, read_at",
-                (job.id, key),
-            ).fetchall()
+            same, place = "FROM studies WHERE job = ? AND key = ?", (job.id, key)
+            earlier = connection.execute(f"SELECT reading, read_at {same}", place).fetchone()
+            connection.execute(f"DELETE {same}", place)
             # Other files can claim the same UIDs; neither may replace the other.
             if self._database.value("SELECT 1 FROM studies WHERE id = ?", (result.id,)):
                 result.id = short_id(job.id, key)
@@ -118,7 +117,7 @@ class Worklist:
                 (
                     *(result.id, job.id, key, job.revision, position),
                     *(result.kind, entry["group"], entry["worry"], now),
-                    *(earlier[0] if earlier else (None, None)),
+                    *(earlier or (None, None)),
                     "\n".join(filter(None, (*words, *uids))).casefold(),
                     json.dumps(entry),
                     result.model_dump_json(),
