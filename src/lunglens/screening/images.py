@@ -7,10 +7,11 @@ import numpy as np
 
 from lunglens.decide.verdict import verdict
 from lunglens.models.spec import MapMethod
-from lunglens.result import Evidence, Result, View
+from lunglens.result import Evidence, ModelRef, Result, View
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import result_for
 from lunglens.screening.inputs import Input
+from lunglens.screening.refusal import Admission, admit
 from lunglens.study import Study
 
 Heatmaps: TypeAlias = Literal["likely", "all", "none"]
@@ -29,11 +30,38 @@ def answer_images(
     batch: Sequence[tuple[Study, Input]],
     heatmaps: Heatmaps,
     map_method: MapMethod | None,
+    *,
+    guard: bool,
 ) -> list[Result]:
-    """Score a batch of prepared images with one model, and explain each answer."""
+    """Refuse what the model is not for; score the rest of a batch, and explain each answer."""
+    folder = engine.folder
+    judged = [
+        (study, given, admit(folder, given.prepared.pixels) if guard else Admission())
+        for study, given in batch
+    ]
+    admitted = [(study, given, each) for study, given, each in judged if not each.refusal]
+    scored = iter(_scored(engine, admitted, heatmaps, map_method) if admitted else [])
+    return [
+        _refused(study, given, each.refusal, folder.ref) if each.refusal else next(scored)
+        for study, given, each in judged
+    ]
+
+
+def _refused(study: Study, given: Input, reason: str, model: ModelRef) -> Result:
+    """The picture stays, so that a person can see what was refused."""
+    evidence = Evidence(views=(view_of(study, given, {}),) if given.jpeg else ())
+    return result_for(study, status="refused", reason=reason, model=model, evidence=evidence)
+
+
+def _scored(
+    engine: Engine,
+    batch: Sequence[tuple[Study, Input, Admission]],
+    heatmaps: Heatmaps,
+    map_method: MapMethod | None,
+) -> list[Result]:
     spec = engine.folder.spec
     method = map_method or next(iter(spec.map_methods), None)
-    pixels = np.stack([given.prepared.pixels for _, given in batch])
+    pixels = np.stack([each.pose.applied(given.prepared.pixels) for _, given, each in batch])
     logits, features = engine.scores(pixels)
     verdicts = [verdict(row, spec.labels, spec.calibration) for row in logits]
 
@@ -47,12 +75,14 @@ def answer_images(
         classes = np.array([spec.labels.index(label) for _, label in wanted])
         grids = engine.relevance(pixels[[index for index, _ in wanted]], classes, method)
         for (index, label), grid in zip(wanted, grids, strict=True):
-            maps[index][label] = grid
+            # Back onto the picture, which stays as the file has it.
+            maps[index][label] = np.rot90(grid, -batch[index][2].pose.quarter_turns).copy()
 
     return [
         result_for(
             study,
             **verdicts[index]._asdict(),
+            notes=[*study.notes, *admission.notes],
             model=engine.folder.ref,
             evidence=Evidence(
                 logits=logits[index],
@@ -61,7 +91,7 @@ def answer_images(
                 map_method=method if maps[index] else None,
             ),
         )
-        for index, (study, given) in enumerate(batch)
+        for index, (study, given, admission) in enumerate(batch)
     ]
 
 

@@ -15,6 +15,7 @@ from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import unscored
 from lunglens.screening.images import Heatmaps, answer_images
 from lunglens.screening.inputs import ImageJob, Input, run_job
+from lunglens.screening.refusal import too_young
 from lunglens.screening.scans import ScanModel, answer_scan
 from lunglens.study import Kind, Rejected, Study
 
@@ -98,6 +99,8 @@ class Screener:
         if study.kind != spec.kind and (study.kind, spec.kind) != ("ct-scan", "ct-slice"):
             reason = f"This is {KIND_WORDS[study.kind]}; the model is for {KIND_WORDS[spec.kind]}."
             return unscored(study, "refused", reason, engine.folder.ref)
+        if self._guard and (child := too_young(study, spec.card)):
+            return unscored(study, "refused", child, engine.folder.ref)
         return Routed(study, engine)
 
     def _screen_scan(self, study: Study, engine: Engine, heatmaps: Heatmaps) -> Result:
@@ -132,7 +135,9 @@ class Screener:
                     for item, given in chain([first], islice(run, engine.batch_size - 1))
                     if isinstance(item, Routed) and isinstance(given, Input)
                 ]
-                yield from answer_images(engine, batch, heatmaps, self._map_method)
+                yield from answer_images(
+                    engine, batch, heatmaps, self._map_method, guard=self._guard
+                )
 
 
 def _is_scan(item: Routed | Result) -> bool:

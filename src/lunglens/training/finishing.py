@@ -22,6 +22,7 @@ def write_model(learner: Learner, target: Path, by_fold: Sequence[Predictions] =
     """Export, calibrate and measure the model, which appears at `target` only when whole."""
     with staged_folder(target) as folder:
         model = _exported(learner, folder, explains=True)
+        model = _changed(model, guard=learner.guard(folder))
         if by_fold:
             calibrates = learner.recipe.export.calibrate
             calibration, judged = (

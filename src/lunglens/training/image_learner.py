@@ -11,12 +11,14 @@ from lunglens.decide.calibration import possible, probabilities
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.heatmaps import best_map_method
 from lunglens.models.folder import ModelFolder, open_model
+from lunglens.models.spec import GuardRecord
 from lunglens.networks import export, onnx_graphs
 from lunglens.networks.image import ImageNetwork, load_image_network
 from lunglens.preprocess import Grey
 from lunglens.progress import say, with_progress
 from lunglens.runtime.engine import CUDA_BATCH, Engine
 from lunglens.training.cache import prepared_images
+from lunglens.training.guarding import add_guard
 from lunglens.training.image_task import ImageTask
 from lunglens.training.recipe import Export
 from lunglens.training.task import Learner, Outputs, Task
@@ -106,6 +108,9 @@ class ImageLearner(Learner):
         )
         methods = export.export_maps(network, folder, settings.maps, settings.map_start)
         return {"architecture": network.architecture, "map_methods": methods}
+
+    def guard(self, folder: Path) -> GuardRecord | None:
+        return add_guard(folder, self.recipe, self.data, self.layers[:, 0])
 
     def _held_out(self) -> list[int]:
         return self.data.indices(self.data.target, "val", "calibration")

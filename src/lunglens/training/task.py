@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lunglens.decide.calibration import softmax
 from lunglens.evaluation.predictions import Answer
 from lunglens.models.folder import ModelFolder
+from lunglens.models.spec import GuardRecord
 from lunglens.preprocess import Grey
 from lunglens.training.data import TrainingSet
 from lunglens.training.recipe import Export, Recipe
@@ -72,6 +73,10 @@ class Learner(ABC):
             Answer("uncertain", self.labels[row.argmax()], scores=row.tolist())
             for row in softmax(outputs.astype(np.float64))
         ]
+
+    def guard(self, folder: Path) -> GuardRecord | None:
+        """Write what refuses unlike images. Scan models have none: they look for lungs."""
+        return None
 
     def refine(self, model: ModelFolder) -> dict[str, Any]:
         """Try a calibrated model on validation data, and return the fields that this settles."""

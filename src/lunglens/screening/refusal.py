@@ -1,0 +1,90 @@
+"""What a model must not score, where the headers have not already said so."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lunglens.decide.guard import Guard
+from lunglens.decide.layout import AS_IT_LIES, Pose
+from lunglens.decide.lungs import LEAST_LUNG, lung_share
+from lunglens.models.folder import ModelFolder
+from lunglens.models.guard_file import guard_of
+from lunglens.models.spec import Card
+from lunglens.preprocess import Grey
+from lunglens.read.picture_kind import look_of
+from lunglens.study import Study
+
+BLANK_GREYS = 3  # compression alone spreads a plain grey this far
+NOISE_CORRELATION = 0.5  # between neighbouring rows; anatomy is above 0.9
+SURE_SLICE_MARGIN = 10  # a slice that passes by less gets two more checks
+
+BLANK = "The image is blank."
+NOISE = "The image shows noise, not anatomy."
+NO_LUNG = "This slice shows no lung; the model is for axial CT of the chest."
+UNLIKE_XRAY = (
+    "This does not look like the chest X-rays that the model is for. It may be another view "
+    "(such as a lateral), another body part, another kind of image, or turned."
+)
+UNLIKE_SLICE = (
+    "This does not look like the chest CT slices that the model is for. It may be another "
+    "body part, plane or window, another kind of image, or turned."
+)
+LYING = {1: "turned clockwise on its side", 2: "upside down", 3: "turned anticlockwise on its side"}
+
+
+class Admission(NamedTuple):
+    refusal: str | None = None
+    pose: Pose = AS_IT_LIES
+
+    @property
+    def notes(self) -> list[str]:
+        faults = ["inverted (bone dark)"] if self.pose.invert else []
+        faults += [LYING[self.pose.quarter_turns]] if self.pose.quarter_turns else []
+        note = (
+            f"The image is {' and '.join(faults)}. It was put right for scoring; "
+            "the picture and its heatmap are shown as the file has it."
+        )
+        return [note] if faults else []
+
+
+def too_young(study: Study, card: Card) -> str | None:
+    """Return the reason to refuse a patient known to be younger than the model is for."""
+    age, youngest = study.origin and study.origin.age_years, card.youngest_age_years
+    if age is None or youngest is None or age >= youngest:
+        return None
+    return f"The patient is a child under {youngest:g}; the model is for that age and above."
+
+
+def admit(model: ModelFolder, pixels: Grey) -> Admission:
+    """Judge one prepared X-ray or CT slice."""
+    if np.ptp(pixels) <= BLANK_GREYS:
+        return Admission(BLANK)
+    if (guard := guard_of(model)) is None:
+        return Admission()
+    judge = admit_xray if model.spec.kind == "xray" else admit_slice
+    admission = judge(guard, pixels)
+    return Admission(NOISE) if admission.refusal and _is_noise(pixels) else admission
+
+
+def admit_xray(guard: Guard, pixels: Grey) -> Admission:
+    pose = guard.pose(pixels)
+    return Admission(UNLIKE_XRAY) if pose is None else Admission(pose=pose)
+
+
+def admit_slice(guard: Guard, pixels: Grey) -> Admission:
+    """A slice is never put right, as a turned X-ray can pass for one."""
+    margin = guard.margin(pixels)
+    if margin < 0:
+        return Admission(UNLIKE_SLICE)
+    # Chest scans run on into the belly, so a model's own slices include some that resemble a head.
+    if margin < SURE_SLICE_MARGIN:
+        if look_of(pixels / np.float32(255)).is_ct is False:
+            return Admission(UNLIKE_SLICE)
+        if lung_share(pixels) < LEAST_LUNG:
+            return Admission(NO_LUNG)
+    return Admission()
+
+
+def _is_noise(pixels: Grey) -> bool:
+    greys = pixels - pixels.mean()
+    return bool((greys[1:] * greys[:-1]).mean() < NOISE_CORRELATION * greys.var())
