@@ -5,14 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lunglens.decide.layout import AS_IT_LIES, POSES, Layout, Pose, in_poses, layout_of
+from lunglens.decide.layout import POSES, Layout, in_poses, layout_of
 from lunglens.preprocess import Grey
 
 Weights = NDArray[np.float32]
 
 DISTANCE_WEIGHT = 5  # the log-odds that twice the usual distance costs
-# Eight poses are eight chances for a wrong image to pass, so a changed one must pass clearly.
-RIGHTING_MARGIN = 5
 
 
 class GuardWeights(NamedTuple):
@@ -45,13 +43,7 @@ class Guard(NamedTuple):
     weights: GuardWeights
     threshold: float
 
-    def margin(self, pixels: Grey) -> float:
-        """Return by how much a prepared image passes as it lies; below zero it does not."""
-        return float(self.weights.likeness(layout_of(pixels))) - self.threshold
-
-    def pose(self, pixels: Grey) -> Pose | None:
-        """Return what puts a prepared image right, or None if nothing surely does."""
-        likeness = self.weights.likeness(in_poses(layout_of(pixels), np.arange(len(POSES))))
-        pose = POSES[likeness.argmax()]
-        needed = self.threshold + (0 if pose == AS_IT_LIES else RIGHTING_MARGIN)
-        return pose if likeness.max() >= needed else None
+    def margins(self, pixels: Grey) -> Weights:
+        """Return by how much a prepared image passes in each of POSES; the first is as it lies."""
+        layouts = in_poses(layout_of(pixels), np.arange(len(POSES)))
+        return self.weights.likeness(layouts) - np.float32(self.threshold)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lunglens.decide.guard import Guard
-from lunglens.decide.layout import AS_IT_LIES, Pose
+from lunglens.decide.layout import AS_IT_LIES, POSES, Pose
 from lunglens.decide.lungs import LEAST_LUNG, lung_share
 from lunglens.models.folder import ModelFolder
 from lunglens.models.guard_file import guard_of
@@ -16,7 +16,9 @@ from lunglens.study import Study
 
 BLANK_GREYS = 3  # compression alone spreads a plain grey this far
 NOISE_CORRELATION = 0.5  # between neighbouring rows; anatomy is above 0.9
-SURE_SLICE_MARGIN = 10  # a slice that passes by less gets two more checks
+# Eight poses are eight chances for a wrong image to pass, so a changed one must pass clearly.
+RIGHTING_MARGIN = 5
+SURE_MARGIN = 10  # an image that passes by less gets a second opinion
 
 BLANK = "The image is blank."
 NOISE = "The image shows noise, not anatomy."
@@ -67,22 +69,30 @@ def admit(model: ModelFolder, pixels: Grey) -> Admission:
 
 
 def admit_xray(guard: Guard, pixels: Grey) -> Admission:
-    pose = guard.pose(pixels)
-    return Admission(UNLIKE_XRAY) if pose is None else Admission(pose=pose)
+    """An X-ray is scored only in its likeliest pose."""
+    margins = guard.margins(pixels)
+    pose, margin = POSES[margins.argmax()], margins.max()
+    if margin < (0 if pose == AS_IT_LIES else RIGHTING_MARGIN):
+        return Admission(UNLIKE_XRAY)
+    if margin < SURE_MARGIN and _is_ct(pose.applied(pixels)):
+        return Admission(UNLIKE_XRAY)
+    return Admission(pose=pose)
 
 
 def admit_slice(guard: Guard, pixels: Grey) -> Admission:
     """A slice is never put right, as a turned X-ray can pass for one."""
-    margin = guard.margin(pixels)
-    if margin < 0:
+    margin = guard.margins(pixels)[0]
+    if margin < 0 or (margin < SURE_MARGIN and _is_ct(pixels) is False):
         return Admission(UNLIKE_SLICE)
     # Chest scans run on into the belly, so a model's own slices include some that resemble a head.
-    if margin < SURE_SLICE_MARGIN:
-        if look_of(pixels / np.float32(255)).is_ct is False:
-            return Admission(UNLIKE_SLICE)
-        if lung_share(pixels) < LEAST_LUNG:
-            return Admission(NO_LUNG)
+    if margin < SURE_MARGIN and lung_share(pixels) < LEAST_LUNG:
+        return Admission(NO_LUNG)
     return Admission()
+
+
+def _is_ct(pixels: Grey) -> bool | None:
+    """Both show two dark lungs in a bright body, so texture tells them apart better than layout."""
+    return look_of(pixels.astype(np.float32) / 255).is_ct
 
 
 def _is_noise(pixels: Grey) -> bool:

@@ -40,7 +40,7 @@ def add_guard(folder: Path, recipe: Recipe, data: TrainingSet, images: Grey) -> 
     parent = open_model(recipe.start_from) if recipe.start_from else None
     # The parent's has usually seen more hospitals than the data that adapts it.
     if parent and parent.spec.kind == recipe.kind and (guard := guard_of(parent)):
-        refused = sum(guard.margin(images[index]) < 0 for index in chosen)
+        refused = sum(guard.margins(images[index])[0] < 0 for index in chosen)
         if refused <= max(1, MOST_REFUSED * len(chosen)):
             write_guard(folder, guard.weights)
             return parent.spec.guard
