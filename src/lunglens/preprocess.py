@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFilter
 from pydantic import BaseModel, ConfigDict, Field
 
 from lunglens.errors import ReadError
@@ -27,6 +27,8 @@ class Preprocessing(BaseModel):
     window_level_hu: float = -600
     window_width_hu: float = Field(default=1500, gt=0)
     crop: Literal["none", "body"] = "none"
+    # A Gaussian's sigma, in the network's pixels. Fine detail can give an image's source away.
+    smooth: float = Field(default=0, ge=0, le=8)
 
 
 class Prepared(NamedTuple):
@@ -86,4 +88,9 @@ def prepare(grey: Grey, settings: Preprocessing, box: Box | None = None) -> Prep
         raise ReadError(f"the crop box {tuple(box)} does not lie in the {width} x {height} image.")
     cropped = grey[box.top : box.bottom, box.left : box.right]
     region = (box.left / width, box.top / height, box.right / width, box.bottom / height)
-    return Prepared(resize(cropped, settings.size, settings.size), region)
+    pixels = resize(cropped, settings.size, settings.size)
+    if settings.smooth:
+        pixels = np.asarray(
+            Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(settings.smooth))
+        )
+    return Prepared(pixels, region)

@@ -97,7 +97,8 @@ class ImageTask(Task):
     def _loss(self, logits: Tensor, targets: Batch, smoothing: float) -> Tensor:
         if self.stage.task == "findings":
             return losses.known_only_loss(logits, targets["findings"])
-        return losses.label_loss(logits, targets["truth"], targets["held"], smoothing)
+        truth, held, mislabelled = (targets[name] for name in ("truth", "held", "mislabelled"))
+        return losses.label_loss(logits, truth, held, smoothing, mislabelled)
 
     def _kept_patches(self, layers: Tensor) -> Tensor | None:
         if not (self.stage.patch_drop and self.network.encoder.is_vit):
@@ -130,4 +131,5 @@ def _targets(
     if stage.within_source:
         for rows in (data.indices(name, "train"), data.indices(name, "val")):
             held[rows] = losses.classes_held(data.at(rows), truth[rows])
-    return {"truth": truth, "held": held}
+    mislabelled = np.array([part.mislabelled for part in data.parts], np.float32)
+    return {"truth": truth, "held": held, "mislabelled": mislabelled}

@@ -25,12 +25,24 @@ def classes_held(examples: Sequence[Example], truth: NDArray[np.bool_]) -> NDArr
     return held
 
 
-def label_loss(logits: Tensor, truth: Tensor, held: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Cross-entropy of falling within the true classes, among those that the source holds."""
+def label_loss(
+    logits: Tensor,
+    truth: Tensor,
+    held: Tensor,
+    smoothing: float = 0.0,
+    mislabelled: Tensor | None = None,
+) -> Tensor:
+    """Cross-entropy of falling within the true classes, among those that the source holds.
+
+    Allowing for each label's chance of being wrong lets the network be sure on a noisy source.
+    Otherwise it learns to recognise that source, and to doubt whatever resembles it.
+    """
     chances = logits.masked_fill(~held, IMPOSSIBLE).log_softmax(dim=1)
     right = chances.masked_fill(~truth, IMPOSSIBLE).logsumexp(dim=1)
     others = held & ~truth
     wrong = chances.masked_fill(~others, IMPOSSIBLE).logsumexp(dim=1) * others.any(dim=1)
+    if mislabelled is not None:
+        right = torch.logaddexp(right + (1 - mislabelled).log(), wrong + mislabelled.log())
     return -right.lerp(wrong, smoothing).mean()
 
 

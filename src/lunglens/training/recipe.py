@@ -45,6 +45,7 @@ class DataPart(Strict):
     relabel: dict[str, str] = {}  # "*" stands for any label; "a|b" is a partial label
     boxes: str | None = None
     weight: float = Field(default=1, gt=0)
+    mislabelled: float = Field(default=0, ge=0, lt=0.5)  # the share of its labels that are wrong
     use: Literal["both", "training", "calibration"] = "both"
 
 
