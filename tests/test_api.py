@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pydicom
+import pytest
+
+import lunglens
+from tests import phantoms
+
+
+@pytest.fixture(scope="module")
+def model(tiny_model):
+    loaded = lunglens.load_model(tiny_model)
+    yield loaded
+    loaded.close()
+
+
+def test_a_file_a_dataset_an_array_and_the_cli_give_one_answer(model, tiny_model, tmp_path):
+    pixels = phantoms.xray()
+    file = phantoms.write_dicom(tmp_path / "a.dcm", phantoms.xray_dataset(pixels))
+    results = model.screen([file, pydicom.dcmread(file), pixels], kind="xray")
+    command = [sys.executable, "-m", "lunglens", "screen", file, "--json", "--model", tiny_model]
+    printed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    for result in results:
+        assert result.probabilities == pytest.approx(printed["probabilities"], abs=1e-5)
+    assert results[0].id == printed["id"]
+
+
+def test_an_answer_is_the_same_alone_and_among_good_and_bad_files(model, tmp_path):
+    files = [phantoms.write_picture(tmp_path / f"{n}.png", phantoms.xray(seed=n)) for n in range(5)]
+    files[2].write_bytes(files[2].read_bytes()[:400])
+    together = model.screen(files, kind="xray")
+    assert [result.source for result in together] == list(map(str, files))
+    assert [result.status == "error" for result in together] == [False, False, True, False, False]
+    for file, result in zip(files, together, strict=True):
+        (alone,) = model.stream(file, kind="xray")
+        assert alone.probabilities == result.probabilities
+
+
+def test_every_class_can_have_a_map(tiny_model):
+    (result,) = lunglens.screen(phantoms.xray(), model=tiny_model, kind="xray", heatmaps="all")
+    maps = result.evidence.views[0].maps
+    assert next(iter(maps)) == result.most_likely
+    assert sorted(maps) == sorted(result.probabilities)
+    assert not np.allclose(maps["normal"], maps["covid"])
+
+
+def test_the_wrong_modality_is_refused_without_probabilities(model):
+    (result,) = model.screen(phantoms.ct(1)[0], kind="ct-slice", units="hu")
+    assert (result.status, result.probabilities) == ("refused", None)
+    assert "CT slice" in result.reason
+
+
+def test_a_map_that_the_model_lacks_is_wrong_usage(tiny_model):
+    with pytest.raises(lunglens.LungLensError, match="has no gradcam maps"):
+        lunglens.load_model(tiny_model, map_method="gradcam")
+
+
+def test_results_show_themselves_in_a_notebook(model):
+    results = model.screen([phantoms.xray(seed=seed) for seed in range(2)], kind="xray")
+    assert "data:image/png" in results[0]._repr_html_()
+    assert results._repr_html_().count("data:image/png") == 2
+    assert results.to_dataframe()["id"].tolist() == [result.id for result in results]
