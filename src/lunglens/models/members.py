@@ -10,9 +10,10 @@ from lunglens.models.folder import (
     ModelFolder,
     open_model,
     read_spec,
+    seal,
     starter_names,
 )
-from lunglens.models.spec import Member
+from lunglens.models.spec import Member, ModelSpec
 
 MEMBERS = "members"
 
@@ -40,11 +41,19 @@ def _open(folder: ModelFolder, number: int, member: Member) -> ModelFolder:
 def copied_in(folder: Path, members: list[ModelFolder]) -> list[Member]:
     """Copy models into a folder, and return the entries for its model.json."""
     for number, member in enumerate(members):
-        for name in (SPEC_FILE, *member.spec.files):
-            target = folder / MEMBERS / str(number) / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(member.path / name, target)
+        copy_model(member, folder / MEMBERS / str(number))
     return [Member(name=member.spec.name) for member in members]
+
+
+def copy_model(model: ModelFolder, target: Path) -> ModelSpec:
+    """Copy a model so that it stands alone, even if it shared a starter's weights."""
+    for name in (SPEC_FILE, *model.spec.files):
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(model.path / name, target / name)
+    if all(member.starter_weights is None for member in model.spec.members):
+        return model.spec
+    members = copied_in(target, open_members(model))
+    return seal(target, model.spec.model_copy(update={"members": members})).spec
 
 
 def shared(member: ModelFolder) -> Member:

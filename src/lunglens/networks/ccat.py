@@ -55,12 +55,13 @@ class SliceEncoder(nn.Module):
         self.narrow = nn.Linear(channels, self.width) if shape.width else nn.Identity()
         self.within = Mixer(shape, shape.within_depth, tokens, self.width)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each slice's vector, and the grid that it is the mean of. Crops the centre."""
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Crop the centre. Return each slice's vector, its tokens, and the backbone's grid."""
         margin = (pixels.shape[-1] - self.side) // 2
         crop = slice(margin, margin + self.side)
-        grid = self.within(self.narrow(self.encoder(pixels[:, crop, crop])[1]))
-        return grid.mean(dim=1), grid
+        _, grid = self.encoder(pixels[:, crop, crop])
+        tokens = self.within(self.narrow(grid))
+        return tokens.mean(dim=1), tokens, grid
 
 
 class WindowClassifier(nn.Module):
@@ -105,7 +106,7 @@ class Ccat(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Return the logits of windows [windows, slices, size, size]."""
-        vectors, _ = self.slices(pixels.flatten(0, 1))
+        vectors, *_ = self.slices(pixels.flatten(0, 1))
         return self.windows(vectors.unflatten(0, pixels.shape[:2]))[0]
 
 
@@ -116,7 +117,7 @@ class SlicesGraph(nn.Module):
         super().__init__()
         self.slices = network.slices
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.slices(pixels)
 
 

@@ -8,16 +8,21 @@ import numpy as np
 from lunglens.runtime.engine import Floats, unit_range
 
 
-def eigen_cam(grids: Floats, support: Callable[[Floats], Floats]) -> Floats:
-    """Project each grid [cells, channels] on its first principal component, scaled 0 to 1.
+def eigen_cam(grids: Floats, tokens: Floats, support: Callable[[Floats], Floats]) -> Floats:
+    """Project each grid [cells, channels] on its first principal component.
 
-    A component's sign is arbitrary. `support` says how much a vector of features speaks for the
-    label, and each map is turned so that its high side speaks for it more than its low side.
+    A component's sign is arbitrary. `tokens` are the cells as the network averages them, and
+    `support` says how much such an average speaks for the label. Each map is turned so that an
+    average which leans to its high cells speaks for it more than one which leans to its low cells.
     """
-    means = grids.mean(axis=1)
-    cells, spreads, directions = np.linalg.svd(grids - means[:, None], full_matrices=False)
-    steps = directions[:, 0] * spreads[:, :1] / math.sqrt(grids.shape[1])  # one deviation
-    signs = np.where(support(means + steps) >= support(means - steps), 1, -1)
-    side = math.isqrt(grids.shape[1])
-    maps = cells[:, :, 0] * spreads[:, :1] * signs[:, None]
-    return unit_range(np.maximum(maps, 0, dtype=np.float32).reshape(-1, side, side))
+    cells, spreads, _ = np.linalg.svd(grids - grids.mean(axis=1)[:, None], full_matrices=False)
+    first, means = cells[:, :, 0], tokens.mean(axis=1)
+    leanings = np.einsum("nc,ncw->nw", first, tokens) / math.sqrt(first.shape[1])
+    signs = np.where(support(means + leanings) >= support(means - leanings), 1, -1)
+    return as_maps(first * spreads[:, :1] * signs[:, None])
+
+
+def as_maps(cells: Floats) -> Floats:
+    """Return the positive part of each row as a square map, scaled 0 to 1."""
+    side = math.isqrt(cells.shape[1])
+    return unit_range(np.maximum(cells, 0, dtype=np.float32).reshape(-1, side, side))

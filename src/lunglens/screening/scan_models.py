@@ -20,7 +20,7 @@ from lunglens.decide.slices import Indices
 from lunglens.models.spec import MapMethod
 from lunglens.preprocess import Grey
 from lunglens.result import SliceScore, View
-from lunglens.runtime.eigencam import eigen_cam
+from lunglens.runtime.eigencam import as_maps, eigen_cam
 from lunglens.runtime.engine import Engine, Floats
 from lunglens.screening.images import view_of
 from lunglens.screening.scan_inputs import ScanReader
@@ -109,8 +109,13 @@ class AdleastReading(SliceModelReading):
         return self._listed(finding_scores(self.slice_logits, self.spec.labels))
 
     def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
+        def support(features: Floats) -> Floats:
+            return self.engine.session("head").run(None, {"features": features})[0][:, column]
+
         *_, grids = self.engine.run(self.engine.scores_graph, pixels=self._pixels(positions))
-        return eigen_cam(grids, lambda tried: self.engine.run("head", features=tried)[0][:, column])
+        if method == "gradcam":  # under a mean and a linear head, that is each cell's own score
+            return as_maps(np.stack([support(grid) for grid in grids]))
+        return eigen_cam(grids, grids, support)
 
 
 class CcatReading(Reading):
@@ -120,7 +125,7 @@ class CcatReading(Reading):
         windows = self.rule.windows(reader.depths, reader.lung_shares, self.spec.ccat.window)
         self.indices, self._windows = np.unique(windows, return_inverse=True)
         encoded = [self.engine.run("scores", pixels=each) for each in self._batches(self.indices)]
-        self._vectors, self._grids = map(np.concatenate, zip(*encoded, strict=True))
+        self._vectors, self._tokens, self._grids = map(np.concatenate, zip(*encoded, strict=True))
         logits, alone = self._classified(self._vectors[self._windows])
         self.slice_logits = np.stack(
             [alone[self._windows == position].mean(axis=0) for position in range(len(self.indices))]
@@ -151,7 +156,7 @@ class CcatReading(Reading):
             logits, _ = self._classified(vectors[:, None].repeat(self._windows.shape[1], axis=1))
             return logits[:, column] - np.delete(logits, column, axis=1).max(axis=1)
 
-        return eigen_cam(self._grids[positions], support)
+        return eigen_cam(self._grids[positions], self._tokens[positions], support)
 
     def _classified(self, windows: Floats) -> list[Floats]:
         """All windows at once, as reading the large weights takes longer than using them."""

@@ -11,12 +11,14 @@ from lunglens.decide.verdict import describe_label, in_words, verdict
 from lunglens.decide.vote import majority, vote_logits
 from lunglens.errors import ModelError, ReadError
 from lunglens.isolation import Workers
+from lunglens.models.folder import ModelFolder
 from lunglens.models.members import open_members
 from lunglens.models.spec import MapMethod, ModelSpec
 from lunglens.result import Evidence, Result, Vote
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import result_for, unscored
 from lunglens.screening.images import Heatmaps, labels_to_map
+from lunglens.screening.refusal import admit
 from lunglens.screening.scan_inputs import ScanReader
 from lunglens.screening.scan_models import READINGS, Reading
 from lunglens.study import Study
@@ -24,6 +26,11 @@ from lunglens.study import Study
 # The papers read the middle of a scan and assume that it is the middle of the chest.
 MOST_OFF_LUNG = 0.25  # of the slices read
 NO_LUNGS = "No lungs were found in the slices read; the model is for axial CT of the chest."
+GUARDED_SLICES = 5
+UNLIKE_SCAN = (
+    "This does not look like the chest CT scans that the model is for. It may be another body "
+    "part, plane or window, or turned."
+)
 OFF_LUNG = (
     "This model reads the middle of a scan, and here that is not the middle of the lungs; "
     "a person should look."
@@ -72,8 +79,8 @@ def answer_scan(
         fields, logits, shown, notes = _answer(model, reader)
     except ReadError as error:
         return unscored(study, "error", str(error))
-    if guard and max(each.lung_share for each in reader.slices.values()) < LEAST_CHEST:
-        return unscored(study, "refused", NO_LUNGS, ref)
+    if guard and (refusal := _refusal(networks[0].folder, reader)):
+        return unscored(study, "refused", refusal, ref)
     method = map_method or next(iter(shown.spec.map_methods), None)
     mapped = labels_to_map(fields["most_likely"], shown.spec.labels, heatmaps)
     evidence = Evidence(
@@ -92,6 +99,15 @@ def answer_scan(
         p=shown.pooled.p,
         evidence=evidence,
     )
+
+
+def _refusal(network: ModelFolder, reader: ScanReader) -> str | None:
+    """Refuse a scan without lungs, or one whose best slices a slice model would each refuse."""
+    best = sorted(reader.slices.values(), key=lambda each: -each.lung_share)[:GUARDED_SLICES]
+    if best[0].lung_share < LEAST_CHEST:
+        return NO_LUNGS
+    images = (each.inputs[network.spec.preprocessing].prepared.pixels for each in best)
+    return UNLIKE_SCAN if all(admit(network, image).refusal for image in images) else None
 
 
 def _answer(model: ScanModel, reader: ScanReader) -> ScanAnswer:

@@ -17,6 +17,7 @@ from lunglens.decide.slices import spread
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import Answer
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder, open_model
+from lunglens.models.spec import MapMethod
 from lunglens.networks import export, onnx_graphs
 from lunglens.networks.adleast import OUTPUTS, Adleast, FromFeatures
 from lunglens.networks.ccat import Ccat, SlicesGraph, WindowsGraph
@@ -34,6 +35,7 @@ INT8_SLICES_PER_SCAN = 16
 
 class ScanLearner(Learner, Generic[Network]):
     task_class: type[ScanTask]
+    map_methods: tuple[MapMethod, ...] = ("eigencam",)
 
     @abstractmethod
     def _new_network(self, *, pretrained: bool) -> Network: ...
@@ -75,13 +77,14 @@ class ScanLearner(Learner, Generic[Network]):
         return {
             "architecture": self.recipe.architecture,
             "scan": self.recipe.scan,
-            "map_methods": ["eigencam"] if settings.maps else [],
+            "map_methods": list(self.map_methods) if settings.maps else [],
             **self._export_graphs(folder, settings),
         }
 
 
 class AdleastLearner(ScanLearner[Adleast]):
     task_class = AdleastTask
+    map_methods = ("eigencam", "gradcam")
 
     def _new_network(self, *, pretrained: bool) -> Adleast:
         if len(self.labels) != 2:
@@ -138,7 +141,9 @@ class CcatLearner(ScanLearner[Ccat]):
 
     def _export_graphs(self, folder: Path, settings: Export) -> dict[str, Any]:
         network, size = self.network, self.recipe.preprocessing.size
-        export.export_scores(SlicesGraph(network), size, folder, outputs=("vector", "grid"))
+        export.export_scores(
+            SlicesGraph(network), size, folder, outputs=("vector", "tokens", "grid")
+        )
         vectors = {"vectors": torch.zeros(2, network.shape.window, network.slices.width)}
         windows = onnx_graphs.trace(WindowsGraph(network), vectors, ["logits", "slice_logits"])
         onnx_graphs.save_graph(windows, folder, "windows")

@@ -1,0 +1,200 @@
+"""Scans through the screener, with a network whose answer is known: it counts bright lung."""
+
+import numpy as np
+import pytest
+import torch
+
+from lunglens.decide.calibration import Calibration, Group
+from lunglens.decide.scan_rules import ScanRule
+from lunglens.errors import ModelError
+from lunglens.models import folder as folders
+from lunglens.models.folder import open_model, seal
+from lunglens.models.members import copied_in, copy_model, open_members, shared
+from lunglens.models.spec import ModelSpec
+from lunglens.networks import export, onnx_graphs
+from lunglens.preprocess import Preprocessing
+from lunglens.read import memory, open_study, study_from_array
+from lunglens.screening import Screener
+from tests import phantoms
+
+LABELS = ["non-covid", "covid"]
+PAPER = ScanRule(slices="central", pooling="wilcoxon")
+DECIDING = Calibration(groups=[Group(labels=[label], threshold=0.25) for label in LABELS])
+SPOT = np.s_[..., 26:32, 17:23]  # in the right lung
+SCORE_OF_HU = 2 / 600  # healthy lung scores about -1, and -240 HU scores +1
+
+
+class Spot(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.sides = torch.nn.Parameter(torch.tensor([[-0.5, 0.5]]))
+
+    def forward(self, pixels):
+        hu = pixels[SPOT].float().flatten(1).mean(dim=1, keepdim=True) * (1500 / 255) - 1350
+        score = torch.where(hu.abs() < 100, -1.0, (hu + 540) * SCORE_OF_HU)  # soft tissue is clear
+        return score * self.sides * 1.0, hu
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Return a function that makes a model folder of this network."""
+    network = Spot()
+    traced = onnx_graphs.trace(network, {"pixels": export.blank_images(64)}, ["logits", "features"])
+
+    def make(members=(), **fields):
+        folder = tmp_path_factory.mktemp("model")
+        if members:
+            fields["members"] = copied_in(folder, [open_model(each) for each in members])
+        else:
+            onnx_graphs.save_weights(network, folder, "float32")
+            onnx_graphs.save_graph(traced, folder, "scores")
+        usual = {"name": "spot", "method": "adleast", "kind": "ct-scan", "labels": LABELS}
+        return seal(folder, ModelSpec(preprocessing=Preprocessing(size=64), **usual | fields)).path
+
+    return make
+
+
+def chest(slices=40, ill=slice(0), hu=-240):
+    volume = phantoms.ct(slices)
+    volume[ill][SPOT] = hu + np.arange(len(volume[ill]))[:, None, None] % 7 * 6
+    return volume
+
+
+def with_belly(volume, slices):
+    belly = volume[0].copy()
+    belly[14:50, 7:57] = np.where(belly[14:50, 7:57] < -950, -1000, 40)
+    return np.concatenate([volume, np.repeat(belly[None], slices, axis=0)])
+
+
+def screen(model, *volumes, **options):
+    with Screener(model, workers=1, **options) as screener:
+        studies = [study_from_array(each, kind="ct-scan", units="hu") for each in volumes]
+        return list(screener.screen(studies))
+
+
+def test_the_papers_rule_gives_p_and_no_probability_and_says_what_it_read(model):
+    volume = chest(ill=slice(None))
+    volume[20][SPOT] = 300
+    ill, healthy = screen(model(scan=PAPER), volume, chest())
+    assert (ill.label, healthy.label) == ("covid", "non-covid")
+    assert ill.p < 0.05 < healthy.p
+    assert ill.probabilities is None
+    assert [each.index for each in ill.slices] == list(range(12, 29))
+    assert [each.index for each in ill.slices if each.dropped] == [20]
+    assert "Only slices 13 to 29 of 40" in healthy.notes[0]
+
+
+@pytest.mark.parametrize("calibration", [Calibration(), DECIDING])
+def test_too_few_usable_scores_are_uncertain(model, calibration):
+    volumes = chest(6), chest(6, ill=slice(None)), chest(ill=slice(None), hu=300)
+    results = screen(model(scan=PAPER, calibration=calibration), *volumes)
+    assert [(each.status, each.possible) for each in results] == [("uncertain", LABELS)] * 3
+    assert [each.most_likely for each in results] == ["non-covid", "covid", "covid"]
+
+
+def test_a_calibration_takes_the_place_of_alpha(model):
+    (result,) = screen(model(scan=PAPER, calibration=DECIDING), chest(ill=slice(None)))
+    assert result.probabilities["covid"] > 0.9
+    assert result.p is not None
+
+
+def test_the_default_finds_disease_at_the_bases_that_the_central_slices_miss(model):
+    volume = chest(ill=slice(31, 40))
+    assert screen(model(scan=PAPER), volume)[0].label == "non-covid"
+    ill, healthy = screen(model(calibration=DECIDING), volume, chest())
+    assert (ill.most_likely, healthy.most_likely) == ("covid", "non-covid")
+
+
+def test_a_scan_down_to_the_pelvis_is_read_at_its_lungs_or_else_not_cleared(model):
+    volume = with_belly(chest(ill=slice(0, 14)), 60)
+    (default,) = screen(model(calibration=DECIDING), volume)
+    assert default.most_likely == "covid"
+    assert default.slices[-1].index < 46
+    (paper,) = screen(model(scan=PAPER), volume)
+    assert (paper.status, paper.possible) == ("uncertain", LABELS)
+
+
+def test_thin_and_thick_slices_give_one_answer_at_one_cost(model):
+    thick = chest(60, ill=slice(40, 52))
+    first, second = screen(model(calibration=DECIDING), thick, thick.repeat(8, axis=0))
+    assert len(second.evidence.views) <= 64
+    assert first.probabilities == pytest.approx(second.probabilities, abs=0.05)
+
+
+def test_a_scan_without_lungs_is_refused(model):
+    belly, folder = with_belly(chest(1), 20)[1:], model(calibration=DECIDING)
+    assert screen(folder, belly)[0].status == "refused"
+    assert screen(folder, belly, guard=False)[0].slices
+
+
+def test_a_slice_model_gives_every_container_the_same_answer(model, tmp_path):
+    volume = chest(12, ill=slice(3, 7))
+    series = phantoms.write_series(tmp_path / "dicom", phantoms.ct_datasets(volume), shuffle=1)
+    broken = phantoms.write_slice_pictures(tmp_path / "broken", volume)
+    paths = [
+        series,
+        broken,
+        phantoms.write_zip(tmp_path / "scan.zip", series),
+        phantoms.write_nifti(tmp_path / "scan.nii.gz", volume),
+        phantoms.write_slice_pictures(tmp_path / "pictures", volume),
+    ]
+    studies = [open_study(path, kind="ct-scan") for path in paths]
+    (broken / "2.png").write_bytes((broken / "2.png").read_bytes()[:200])
+    studies.insert(3, study_from_array(volume[4], kind="ct-slice", units="hu"))
+    folder = model(method="xvitcos", kind="ct-slice", calibration=DECIDING)
+    with Screener(folder, workers=1, guard=False) as screener:
+        results = list(screener.screen(studies))
+    assert [result.id for result in results] == [study.id for study in studies]
+    assert results.pop(3).slices is None
+    failed = results.pop(1)
+    assert failed.status == "error"
+    assert "2.png" in failed.reason
+    for result in results:
+        assert result.most_likely == "covid"
+        scores = [each.score for each in result.slices]
+        assert scores == pytest.approx([each.score for each in results[0].slices])
+    view = results[0].evidence.views[5]
+    assert (view.slice_index, view.depth_mm, view.width_mm) == (5, 50, 320)
+
+
+def test_an_ensemble_decodes_each_slice_once_and_shows_each_vote(model, monkeypatch):
+    decoded, decode = [], memory.ArrayDecoder.__call__
+    monkeypatch.setattr(
+        memory.ArrayDecoder, "__call__", lambda self, i: (decoded.extend(i), decode(self, i))[1]
+    )
+    paper, lungs = model(name="paper", scan=PAPER), model(name="lungs", calibration=DECIDING)
+    forced = {"method": "ensemble", "scan": ScanRule(vote="forced")}
+    volume = chest(ill=slice(31, 40))
+    (result,) = screen(model([paper, lungs, lungs], **forced), volume)
+    assert sorted(decoded) == sorted(set(decoded))
+    assert result.label == "covid"
+    assert [(vote.model, vote.label) for vote in result.votes] == [
+        ("paper", "non-covid"),
+        *[("lungs", "covid")] * 2,
+    ]
+    assert screen(model([paper, lungs], **forced), volume)[0].status == "uncertain"
+    (short,) = screen(model([paper, paper, lungs], **forced), chest(6))
+    assert short.status == "uncertain"
+    assert [vote.label for vote in short.votes] == [None, None, "non-covid"]
+
+
+def test_by_default_uncertain_members_make_no_certain_ensemble(model):
+    unsure = model()
+    (result,) = screen(model([unsure] * 3, method="ensemble"), chest(ill=slice(None)))
+    assert (result.status, result.most_likely) == ("uncertain", "covid")
+
+
+def test_a_shared_starter_must_have_the_weights_that_were_calibrated(model, tmp_path, monkeypatch):
+    starter = model(method="xvitcos", kind="ct-slice").rename(tmp_path / "spot")
+    monkeypatch.setattr(folders, "STARTERS", tmp_path)
+    pooled = open_model(model([starter], method="pooled"))
+    pooled.spec.members = [shared(open_model(starter))]
+    assert open_members(pooled)[0].path == starter
+    pooled.spec.files = {}
+    copy_model(pooled, tmp_path / "copy")
+    spec = open_model(starter).spec
+    onnx_graphs.save_weights(torch.nn.Linear(1, 1), starter, "float32")
+    seal(starter, spec)
+    with pytest.raises(ModelError, match="other weights"):
+        open_members(pooled)
+    assert screen(tmp_path / "copy", chest())[0].most_likely == "non-covid"
