@@ -66,7 +66,7 @@ def _palette(colour_map: ColourMap) -> bytes:
     stops = np.frombuffer(bytes.fromhex(colours.COLOUR_MAPS[colour_map]), np.uint8).reshape(-1, 3)
     levels = np.linspace(0, 1, 256)
     rgb = [np.interp(levels, np.linspace(0, 1, len(stops)), channel) for channel in stops.T]
-    alpha = 255 * colours.DEFAULT_OPACITY * np.minimum(1, levels / colours.FADE_BELOW)
+    alpha = 255 * colours.DEFAULT_OPACITY * np.minimum(1, levels / colours.FADE_BELOW) ** 2
     return np.rint(np.column_stack([*rgb, alpha])).astype(np.uint8).tobytes()
 
 

@@ -53,7 +53,7 @@ var LungLens = LungLens || {};
       const place = value * (stops.length - 1);
       const below = Math.min(Math.floor(place), stops.length - 2);
       const rgb = stops[below].map((low, channel) => low + (place - below) * (stops[below + 1][channel] - low));
-      return [...rgb, value >= fadeBelow ? 255 : (255 * value) / fadeBelow];
+      return [...rgb, value >= fadeBelow ? 255 : 255 * (value / fadeBelow) ** 2];
     });
   }
 

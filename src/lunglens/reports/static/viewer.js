@@ -48,7 +48,7 @@ var LungLens = LungLens || {};
     return element(
       "section", { class: `answer ${data.group}` },
       element("p", { class: "name" }, element("span", { class: "badge" }, data.group_text), " ", [KINDS[data.kind], fileName(data.source)].filter(Boolean).join(" · ")),
-      element("h2", {}, data.headline),
+      element("h2", {}, data.headline.split(" ").flatMap((word) => [element("span", {}, word), " "])),
       element("p", {}, data.reason),
       data.notes.map((note) => element("p", { class: "notice warn" }, note)),
       Object.entries(data.probabilities ?? {}).map(bar),
