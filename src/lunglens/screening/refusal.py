@@ -15,7 +15,7 @@ from lunglens.read.picture_kind import look_of
 from lunglens.study import Study
 
 BLANK_GREYS = 3  # compression alone spreads a plain grey this far
-NOISE_CORRELATION = 0.5  # between neighbouring rows; anatomy is above 0.9
+NOISE_LAG, NOISE_CORRELATION = 4, 0.15  # rows this far apart are alike in any anatomy
 # Eight poses are eight chances for a wrong image to pass, so a changed one must pass clearly.
 RIGHTING_MARGIN = 5
 SURE_MARGIN = 10  # an image that passes by less gets a second opinion
@@ -97,4 +97,4 @@ def _is_ct(pixels: Grey) -> bool | None:
 
 def _is_noise(pixels: Grey) -> bool:
     greys = pixels - pixels.mean()
-    return bool((greys[1:] * greys[:-1]).mean() < NOISE_CORRELATION * greys.var())
+    return bool((greys[NOISE_LAG:] * greys[:-NOISE_LAG]).mean() < NOISE_CORRELATION * greys.var())

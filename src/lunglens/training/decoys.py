@@ -19,11 +19,9 @@ def varied(pixels: Grey, random: Generator) -> Grey:
     """Return the image with other framing, tones and sharpness, and perhaps a border or a label."""
     fill = int(random.choice([0, 0, pixels.min(), random.integers(256)]))
     # Past the edge comes either the plain ground of a collimator or more of the body.
-    around = (
-        np.pad(pixels, MARGIN, "edge")
-        if random.random() < 0.5
-        else np.pad(pixels, MARGIN, constant_values=fill)
-    )
+    around = np.pad(pixels, MARGIN, constant_values=fill)
+    if random.random() < 0.5:
+        around = np.pad(pixels, MARGIN, "edge")
     image = Image.fromarray(around[:, :: random.choice([-1, 1])])
     image = image.rotate(random.normal(0, 6), Image.Resampling.BILINEAR, fillcolor=fill)
     left, top, right, bottom = MARGIN + SIDE * random.normal(0, 0.08, 4).clip(-0.25, 0.16)
@@ -39,10 +37,10 @@ def _retouched(image: Image.Image, random: Generator) -> Grey:
         image = image.filter(ImageFilter.SHARPEN if random.random() < 0.5 else ImageFilter.SMOOTH)
     black, white = random.normal(0, 0.06), random.normal(1, 0.06)
     tones = np.clip((np.linspace(0, 1, 256) - black) / (white - black), 0, 1)
-    greys = 255 * (tones ** np.exp(random.normal(0, 0.3)))[np.asarray(image)]
+    greys = (tones ** np.exp(random.normal(0, 0.3)))[np.asarray(image)]
     if random.random() < 0.3:
-        greys += random.normal(0, random.uniform(0, 4), greys.shape)
-    return np.asarray(greys.round().clip(0, 255), np.uint8)
+        greys += random.normal(0, random.uniform(0, 0.016), greys.shape)
+    return _grey(greys)
 
 
 def decoy(pixels: Grey, random: Generator) -> Grey:
@@ -59,11 +57,8 @@ def _one_side(pixels: Grey, random: Generator) -> Grey:
     sides = [pixels[:, :width], pixels[:, ::-1][:, :width]]
     half = np.average(sides, axis=0, weights=random.dirichlet([0.5, 0.5]))
     half = np.pad(half, ((0, 0), random.integers(0, SIDE // 5, 2)), "symmetric")
-    half = resize(
-        np.pad(half, ((0, 0), random.integers(0, SIDE // 8, 2)), "linear_ramp").astype(np.uint8),
-        SIDE,
-        SIDE,
-    )
+    half = np.pad(half, ((0, 0), random.integers(0, SIDE // 8, 2)), "linear_ramp")
+    half = resize(half.astype(np.uint8), SIDE, SIDE)
     # The shoulders lie over the top of the lungs, and the heart over the front.
     haze = random.uniform(0, 0.9) * _field(random, 2.5)
     return np.asarray(half + haze * (255 - half) * np.minimum(half / 60, 1), np.uint8)
@@ -96,16 +91,10 @@ def _field(random: Generator, smoothness: float) -> NDArray[np.float64]:
 def _clouds(_: Grey, random: Generator) -> Grey:
     field = _field(random, random.uniform(0, 3.5))
     if random.random() < 0.4:  # lit from one side, or striped like a page
-        field += (
-            np.exp(random.uniform(-1, 4))
-            * np.cos(np.linspace(0, random.choice([3, random.uniform(3, 60)]), SIDE))[:, None]
-        )
-    contrast = np.exp(random.uniform(-0.5, 1.5)) / np.ptp(field)
-    return np.asarray(
-        255
-        * np.clip((field - np.quantile(field, random.uniform(0.2, 0.8))) * contrast + 0.5, 0, 1),
-        np.uint8,
-    )
+        wave = np.cos(np.linspace(0, random.choice([3, random.uniform(3, 60)]), SIDE))
+        field += np.exp(random.uniform(-1, 4)) * wave[:, None]
+    field -= np.quantile(field, random.uniform(0.2, 0.8))
+    return _grey(0.5 + field * np.exp(random.uniform(-0.5, 1.5)) / np.ptp(field))
 
 
 def _shapes(pixels: Grey, random: Generator) -> Grey:
@@ -120,7 +109,7 @@ def _shapes(pixels: Grey, random: Generator) -> Grey:
 
 def _body(pixels: Grey, random: Generator) -> Grey:
     """An oval or a column on a dark ground, with a bright rim or core and no lungs."""
-    y, x = np.ogrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j]  # type: ignore[misc]
+    x, y = np.meshgrid(*[np.linspace(-1, 1, SIDE)] * 2, sparse=True)
     wide, tall = random.uniform(0.3, 1.1), random.choice([random.uniform(0.6, 1.1), 5])
     if random.random() < 0.4:  # as if cropped to the body
         wide, tall = random.uniform(0.95, 1.05, 2)
@@ -130,10 +119,11 @@ def _body(pixels: Grey, random: Generator) -> Grey:
     if random.random() < 0.5:
         ground, flesh = np.quantile(pixels, [0.05, 0.8]) / 255
     bone = np.abs(radius - random.choice([0, 0.88, 0.88])) < random.uniform(0.04, 0.12)
-    inside = (
-        flesh
-        + np.exp(random.uniform(-4, 0)) * (_field(random, random.uniform(1, 3)) - 0.5)
-        + random.uniform(0.1, 0.4) * bone
-    )
+    texture = np.exp(random.uniform(-4, 0)) * (_field(random, random.uniform(1, 3)) - 0.5)
+    inside = flesh + texture + random.uniform(0.1, 0.4) * bone
     cover = np.clip((1 - radius) / np.exp(random.uniform(-4, -0.5)), 0, 1)
-    return np.asarray(255 * np.clip(ground + cover * (inside - ground), 0, 1), np.uint8)
+    return _grey(ground + cover * (inside - ground))
+
+
+def _grey(shares: NDArray[np.float64]) -> Grey:
+    return np.rint(255 * shares.clip(0, 1)).astype(np.uint8)
