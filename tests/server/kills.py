@@ -50,15 +50,16 @@ def push_through_kills(folder, datasets, kills, *options):
                 for sender in senders:
                     sender.start()
                 until(lambda leave=leave: len(over_http) + len(over_dicom) <= 2 * leave)
+                if life % 2:  # every other kill comes late, when results are being stored and sent
+                    until(lambda client=client: _backlog(client) <= len(datasets) / (kills + 1))
                 memory.append(server.megabytes())
                 if life < kills:
                     time.sleep(rng.uniform(0, LONGEST_LIFE_S))
-                    health = client.json("/api/health")
+                    unfinished += _backlog(client)
                     server.process.kill()
-                    unfinished += health["queued_jobs"] + health["pacs"]["waiting"]
                 else:
                     entries = client.settled()
-                    until(lambda client=client: not client.json("/api/health")["pacs"]["waiting"])
+                    until(lambda client=client: not _backlog(client))
                 for sender in senders:
                     sender.join()
     finally:
@@ -74,6 +75,11 @@ def push_through_kills(folder, datasets, kills, *options):
         lost += not answers or "Could not be read" in answers or not has_report
         doubled += len(answers) > 1 or copies > 1
     return Outcome(lost, doubled, unfinished, memory)
+
+
+def _backlog(client):
+    health = client.json("/api/health")
+    return health["queued_jobs"] + health["pacs"]["waiting"]
 
 
 def _post(client, waiting, spare):

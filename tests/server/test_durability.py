@@ -78,6 +78,15 @@ def test_a_file_that_kills_its_decoder_costs_one_row(server, monkeypatch):
     assert "crashed" in results[1]["reason"]
 
 
+def test_a_job_is_not_blamed_for_deaths_while_it_is_screened(server, monkeypatch):
+    waits, go_on = hold(monkeypatch, "xray")
+    server.post("/api/jobs", files=form({"a.png": png()}))
+    until(waits.is_set)
+    (job,) = server.service.database.rows("SELECT state, attempts FROM jobs")
+    go_on.set()
+    assert tuple(job) == ("running", 0)
+
+
 def test_a_job_that_keeps_killing_the_server_is_set_aside(server):
     (result,) = server.screen({"a.png": png()})
     with server.service.database.transaction() as connection:

@@ -26,7 +26,7 @@ CREATE TABLE jobs (  -- one upload, one received image or one received CT series
     lane TEXT NOT NULL,
     state TEXT NOT NULL,  -- waiting, running or done
     revision INTEGER NOT NULL DEFAULT 1,  -- goes up when the job has to be screened again
-    attempts INTEGER NOT NULL DEFAULT 0,  -- starts since it last made progress
+    attempts INTEGER NOT NULL DEFAULT 0,  -- starts in a row that it may have cut short itself
     total INTEGER,  -- studies found in it
     left_out TEXT NOT NULL DEFAULT '[]',
     received_at REAL NOT NULL,

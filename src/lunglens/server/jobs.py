@@ -51,7 +51,7 @@ class Job:
     kind: Kind | None
     lane: Lane
     revision: int
-    attempts: int  # starts that came to nothing
+    attempts: int  # earlier starts that it may have cut short itself
     received_at: float
 
     @property
@@ -142,7 +142,7 @@ class Queue:
         self.arrivals[lane].set()
 
     def take(self, lane: Lane, most: int) -> list[Job]:
-        """Take the next jobs that are due. One that was cut off before runs alone."""
+        """Take the next jobs that are due. One that may have killed the server runs alone."""
         with self._database.transaction(durable=False) as connection:
             rows = connection.execute(
                 "SELECT * FROM jobs WHERE state = 'waiting' AND lane = ? AND due_at <= ? "
@@ -173,9 +173,8 @@ class Queue:
         """Return unfinished jobs to a line. The attempt counts only if they are blamed."""
         with self._database.transaction(durable=False) as connection:
             connection.executemany(
-                "UPDATE jobs SET state = 'waiting', lane = ?, attempts = attempts - ? "
-                f"WHERE {CURRENT}",
-                [(lane, not blamed, *job.stamp) for job in jobs],
+                f"UPDATE jobs SET state = 'waiting', lane = ?, attempts = ? WHERE {CURRENT}",
+                [(lane, job.attempts + blamed, *job.stamp) for job in jobs],
             )
         self.arrivals[lane].set()
 
@@ -183,13 +182,15 @@ class Queue:
         """Clear running jobs of blame when the server stops on purpose."""
         with self._database.transaction() as connection:
             connection.execute(
-                "UPDATE jobs SET state = 'waiting', attempts = attempts - 1 WHERE state = 'running'"
+                "UPDATE jobs SET state = 'waiting', attempts = 0 WHERE state = 'running'"
             )
 
     def note_contents(self, job: Job, total: int, left_out: Sequence[LeftOut]) -> None:
+        """Record what a job holds. From here on only decoder processes touch its files, so if
+        the server dies, the job is not to blame."""
         with self._database.transaction(durable=False) as connection:
             connection.execute(
-                f"UPDATE jobs SET total = ?, left_out = ? WHERE {CURRENT}",
+                f"UPDATE jobs SET attempts = 0, total = ?, left_out = ? WHERE {CURRENT}",
                 (total, json.dumps([asdict(entry) for entry in left_out]), *job.stamp),
             )
 

@@ -24,9 +24,9 @@ from lunglens.study import LeftOut, Rejected, Study
 JOBS_AT_ONCE: dict[Lane, int] = {"quick": 8, "long": 1}
 LOOK_EVERY_S = 0.25  # for a series that has gone quiet
 PAUSE_AFTER_FAILURE_S = 2
-MOST_ATTEMPTS = 5  # restarts that have nothing to do with a job seldom hit it this often in a row
+MOST_ATTEMPTS = 5  # other restarts seldom fall in the short reading of its headers this often
 GAVE_UP = (
-    f"The server stopped {MOST_ATTEMPTS} times while screening this, so it was set aside. "
+    f"The server stopped {MOST_ATTEMPTS} times while reading this, so it was set aside. "
     "Send it again to try once more."
 )
 

@@ -13,6 +13,8 @@ from lunglens.server.service import STOP_WITHIN_S, Service
 from lunglens.server.settings import Settings
 from lunglens.server.tls import listening_context
 
+KEEP_ALIVE_S = 75  # longer than clients reuse a connection, or a request meets it closing
+
 
 def serve(settings: Settings) -> None:
     """Serve until an interrupt or a termination signal."""
@@ -41,6 +43,7 @@ def http_server(service: Service) -> uvicorn.Server:
         proxy_headers=False,
         lifespan="off",
         ws="none",
+        timeout_keep_alive=KEEP_ALIVE_S,
         timeout_graceful_shutdown=STOP_WITHIN_S,
     )
     return uvicorn.Server(config)

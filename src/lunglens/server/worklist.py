@@ -130,7 +130,6 @@ class Worklist:
                     "INSERT INTO deliveries (study, state, due_at) VALUES (?, 'waiting', ?)",
                     (result.id, now),
                 )
-            connection.execute("UPDATE jobs SET attempts = 1 WHERE id = ?", (job.id,))
         return True
 
     def page(
