@@ -129,12 +129,12 @@ class ImageLearner(Learner):
             )
 
         held_out = self._held_out()
-        spread = held_out[:: len(held_out) // MOST_INT8_IMAGES + 1]
-        settled: dict[str, Any] = {
-            "quantisation": export.settle_int8(model.path, self.layers[spread, 0], decide)
-        }
+        settled: dict[str, Any] = {}
         if len(spec.map_methods) > 1 and held_out:
             say("Choosing the default heatmap")
             best = best_map_method(model.path, self.data.at(held_out), self.data.boxes)
             settled["map_methods"] = sorted(spec.map_methods, key=lambda method: method != best)
+        # Last, since it may delete a graph, and the folder then fails its check until it is sealed.
+        spread = held_out[:: len(held_out) // MOST_INT8_IMAGES + 1]
+        settled["quantisation"] = export.settle_int8(model.path, self.layers[spread, 0], decide)
         return settled
