@@ -1,6 +1,5 @@
 """Calibrating a model folder on labelled studies that it did not learn from."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from lunglens.decide.statements import UNNAMED_SOURCE
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
 from lunglens.models.folder import ModelFolder, open_model, seal
+from lunglens.models.members import copy_model
 from lunglens.storage import staged_folder
 
 FINGERPRINT_FOLDER = "calibration"  # lets evaluation tell when it meets the calibration data
@@ -59,11 +59,9 @@ def calibrate_copy(
         }
     )
     with staged_folder(out.resolve()) as draft:
-        for name in model.spec.files:
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(model.path / name, draft / name)
+        spec = copy_model(model, draft)
         _record_data(draft, used)
-        seal(draft, model.spec.model_copy(update={"calibration": calibration, "card": card}))
+        seal(draft, spec.model_copy(update={"calibration": calibration, "card": card}))
     return Recalibrated(open_model(out.resolve()), [*dataset.notes, *notes, *unscored])
 
 
