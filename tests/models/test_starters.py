@@ -1,0 +1,74 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from pydicom.data import get_testdata_file
+
+import lunglens
+from lunglens.models.folder import STARTERS, open_model, starter_names
+
+HEAVY = {"torch", "timm", "scipy", "sklearn", "pandas", "nibabel", "matplotlib.pyplot"}
+
+
+def run_cli(*arguments):
+    """Return what a command printed and the modules that it imported."""
+    command = [sys.executable, "-X", "importtime", "-m", "lunglens", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return done.stdout, {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+def test_the_starters_fit_in_30_mb():
+    assert starter_names() == ["ct-scan", "ct-slice", "xray"]
+    assert sum(file.stat().st_size for file in STARTERS.rglob("*")) < 30e6
+
+
+@pytest.mark.parametrize("name", starter_names())
+def test_each_starter_has_a_whole_card_and_claims_no_cause(name):
+    spec = open_model(name).spec
+    assert spec.labels == ["normal", "pneumonia", "covid"]
+    assert [group.labels for group in spec.calibration.groups] == [
+        ["normal"],
+        ["pneumonia", "covid"],
+    ]
+    card, _ = run_cli("models", name)
+    for part in ("Limits", "CC BY-NC-SA", "AUROC", "doi"):
+        assert part in card
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["models"]])
+def test_help_and_models_import_nothing_heavy(arguments):
+    _, imported = run_cli(*arguments)
+    assert "typer" in imported
+    assert not imported & (HEAVY | {"onnxruntime", "pydicom"})
+
+
+def test_the_real_radiograph_gets_its_report_without_torch(tmp_path):
+    radiograph = get_testdata_file("RG1_UNCR.dcm", download=False)
+    printed, imported = run_cli("screen", radiograph, "--json", "--out", tmp_path)
+    result = json.loads(printed)
+    assert result["model"]["name"] == "xray"
+    assert "normal" in result["possible"] or result["status"] == "uncertain"
+    assert (tmp_path / result["heatmap"]).stat().st_size
+    assert not imported & HEAVY
+
+
+def test_lossy_and_lossless_copies_of_it_score_alike():
+    files = [get_testdata_file(f"RG1_{name}.dcm", download=False) for name in ("UNCR", "J2KI")]
+    first, second = lunglens.screen(files, heatmaps="none")
+    assert first.probabilities == pytest.approx(second.probabilities, abs=0.05)
+
+
+def test_real_dicom_xrays_are_never_given_the_wrong_answer(shared):
+    results = lunglens.screen(shared / "data/scanner/xray", heatmaps="none")
+    assert len(results) == 5
+    for result in results:
+        truth = "normal" if "normal-" in result.source else "pneumonia"
+        assert truth in result.possible
+    assert any(result.status == "decided" for result in results)
+
+
+def test_a_single_ct_slice_goes_to_its_own_starter(shared):
+    sources = [shared / "data/scanner/ct-covid/IM1", shared / "data/ct/ct-md/normal/70.jpg"]
+    results = lunglens.screen(sources)
+    assert [(result.kind, result.model.name) for result in results] == [("ct-slice",) * 2] * 2
