@@ -17,7 +17,7 @@ from lunglens.study import Study
 BLANK_GREYS = 3  # compression alone spreads a plain grey this far
 NOISE_LAG, NOISE_CORRELATION = 4, 0.15  # rows this far apart are alike in any anatomy
 # Eight poses are eight chances for a wrong image to pass, so a changed one must pass clearly.
-RIGHTING_MARGIN = 5
+RIGHTING_MARGIN = 8
 SURE_MARGIN = 10  # an image that passes by less gets a second opinion
 
 BLANK = "The image is blank."
@@ -51,7 +51,7 @@ class Admission(NamedTuple):
 
 def too_young(study: Study, card: Card) -> str | None:
     """Return the reason to refuse a patient known to be younger than the model is for."""
-    age, youngest = study.origin and study.origin.age_years, card.youngest_age_years
+    age, youngest = study.origin.age_years if study.origin else None, card.youngest_age_years
     if age is None or youngest is None or age >= youngest:
         return None
     return f"The patient is a child under {youngest:g}; the model is for that age and above."
@@ -92,7 +92,7 @@ def admit_slice(guard: Guard, pixels: Grey) -> Admission:
 
 def _is_ct(pixels: Grey) -> bool | None:
     """Both show two dark lungs in a bright body, so texture tells them apart better than layout."""
-    return look_of(pixels.astype(np.float32) / 255).is_ct
+    return look_of(np.divide(pixels, 255, dtype=np.float32)).is_ct
 
 
 def _is_noise(pixels: Grey) -> bool:

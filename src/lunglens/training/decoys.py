@@ -17,7 +17,7 @@ MARGIN = SIDE // 4
 
 def varied(pixels: Grey, random: Generator) -> Grey:
     """Return the image with other framing, tones and sharpness, and perhaps a border or a label."""
-    fill = int(random.choice([0, 0, pixels.min(), random.integers(256)]))
+    fill = int(random.choice([0, 0, int(pixels.min()), int(random.integers(256))]))
     # Past the edge comes either the plain ground of a collimator or more of the body.
     around = np.pad(pixels, MARGIN, constant_values=fill)
     if random.random() < 0.5:
@@ -56,12 +56,12 @@ def _one_side(pixels: Grey, random: Generator) -> Grey:
     width = int(random.uniform(0.45, 0.6) * SIDE)
     sides = [pixels[:, :width], pixels[:, ::-1][:, :width]]
     half = np.average(sides, axis=0, weights=random.dirichlet([0.5, 0.5]))
-    half = np.pad(half, ((0, 0), random.integers(0, SIDE // 5, 2)), "symmetric")
-    half = np.pad(half, ((0, 0), random.integers(0, SIDE // 8, 2)), "linear_ramp")
-    half = resize(half.astype(np.uint8), SIDE, SIDE)
+    half = np.pad(half, [(0, 0), random.integers(0, SIDE // 5, 2).tolist()], "symmetric")
+    half = np.pad(half, [(0, 0), random.integers(0, SIDE // 8, 2).tolist()], "linear_ramp")
+    side = resize(half.astype(np.uint8), SIDE, SIDE)
     # The shoulders lie over the top of the lungs, and the heart over the front.
     haze = random.uniform(0, 0.9) * _field(random, 2.5)
-    return np.asarray(half + haze * (255 - half) * np.minimum(half / 60, 1), np.uint8)
+    return np.asarray(side + haze * (255 - side) * np.minimum(side / 60, 1), np.uint8)
 
 
 def _detail(pixels: Grey, random: Generator) -> Grey:
