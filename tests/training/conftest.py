@@ -14,6 +14,6 @@ def planted(tmp_path_factory):
 def learned(planted, tmp_path_factory):
     """A run that has learned the planted lesion."""
     out = tmp_path_factory.mktemp("learned")
-    settings = {"epochs": 60, "maps": ["attribution", "generic"], "validate_every_epochs": 20}
+    settings = {"epochs": 60, "validate_every_epochs": 20}
     train(load_recipe("xvitcos", SMALL, settings, {"augmentation": {"flip": True}}), planted, out)
     return out

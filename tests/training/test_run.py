@@ -38,17 +38,19 @@ def weights(trained):
     return {name: value.clone() for name, value in trained.task.network.state_dict().items()}
 
 
-@pytest.mark.parametrize("method", ["attribution", "generic"])
-def test_it_learns_a_planted_lesion_and_its_map_finds_it(learned, method):
+def test_the_starter_adapts_to_a_planted_lesion_and_its_maps_find_it(tmp_path):
+    data = write_data(tmp_path, 80, label=lambda number: "Spot" if number % 2 else "Plain")
+    settings = {"epochs": 4, "batch_size": 8, "patch_drop": 0, "maps": ["attribution", "generic"]}
+    model = train(load_recipe("adapt", settings, {"warmup_epochs": 0.3}), data, tmp_path / "run")
+    assert not model.spec.quantisation.used  # too few images to show that it is safe
     images = [phantoms.xray((72, 64), seed=500 + n, lesion=lesion_of(n)) for n in range(16)]
-    results = lunglens.screen(images, model=learned, kind="xray", map_method=method)
-    assert [result.most_likely for result in results] == ["normal", "pneumonia"] * 8
-    misses = []
-    for number in range(1, 16, 2):
-        grid = results[number].evidence.views[0].maps["pneumonia"]
-        peak = (np.array(np.unravel_index(grid.argmax(), grid.shape)) + 0.5) / grid.shape
-        misses.append(np.abs(peak - lesion_of(number)).max() > 0.17)
-    assert sum(misses) <= 1
+    for method in settings["maps"]:
+        results = lunglens.screen(images, model=model.path, kind="xray", map_method=method)
+        assert [result.most_likely for result in results] == ["plain", "spot"] * 8
+        for number in range(1, 16, 2):
+            grid = results[number].evidence.views[0].maps["spot"]
+            peak = (np.array(np.unravel_index(grid.argmax(), grid.shape)) + 0.5) / grid.shape
+            assert np.abs(peak - lesion_of(number)).max() < 0.15
 
 
 def test_a_run_leaves_curves_logs_its_split_and_a_measured_model(learned):
