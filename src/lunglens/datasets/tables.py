@@ -138,7 +138,11 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _decode(path: Path, content: bytes) -> str:
-    match = from_bytes(content, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    matches = from_bytes(content, cp_isolation=ENCODINGS, preemptive_behaviour=False)
+    # Hardly anything else is valid UTF-8, though in a short file a code page may rank higher.
+    match = next(
+        (each for each in matches if "utf_8" in each.could_be_from_charset), matches.best()
+    )
     if match is None:
         raise DataError(f"{path} is neither a spreadsheet nor text in a known encoding.")
     return str(match)
