@@ -45,3 +45,12 @@ def test_a_broken_description_is_named(copy, text):
 def test_an_unknown_name_lists_the_starters():
     with pytest.raises(ModelError, match=r"no such model.*xray"):
         open_model("x-ray")
+
+
+@pytest.mark.parametrize("name", ["../notes.txt", "a/../../notes.txt", "/notes.txt", "C:notes.txt"])
+def test_a_description_cannot_name_a_file_outside_its_folder(copy, name):
+    spec = json.loads((copy / "model.json").read_text())
+    spec["files"][name] = "0" * 64
+    (copy / "model.json").write_text(json.dumps(spec))
+    with pytest.raises(ModelError, match="outside its folder"):
+        open_model(copy)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from pydantic import ValidationError
 
@@ -90,6 +90,11 @@ def _parse(text: bytes, file: Path) -> ModelSpec:
                 f"{file}: format version {fields['format_version']} is newer than this LungLens "
                 f"reads ({FORMAT_VERSION}). Upgrade LungLens."
             )
-        return ModelSpec.model_validate(fields)
+        spec = ModelSpec.model_validate(fields)
     except (ValidationError, ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{file} is not a valid model description: {error}") from error
+    for name in spec.files:
+        path = PureWindowsPath(name)  # which takes both kinds of slash, and knows drives
+        if path.anchor or ".." in path.parts:
+            raise ModelError(f"{file} names a file outside its folder: {name!r}.")
+    return spec
