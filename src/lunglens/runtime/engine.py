@@ -1,14 +1,17 @@
 """A model folder's graphs, loaded when first used, on CUDA where that is installed."""
 
 import os
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from lunglens.errors import UsageError
+from lunglens.errors import ModelError, UsageError
 from lunglens.models.folder import ModelFolder
 from lunglens.models.spec import MapMethod
 from lunglens.preprocess import Grey
@@ -20,6 +23,7 @@ CPU_BATCH = 2  # larger batches fall out of the cache and run slower
 CUDA_BATCH = 32
 
 onnxruntime.disable_telemetry_events()
+_starting_cuda = threading.Lock()
 
 
 class Engine:
@@ -83,14 +87,33 @@ class Engine:
     def _load(self, graph: str) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+        options.intra_op_num_threads = _thread_count()
         # Spinning between runs would take the cores from the processes that decode.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # TF32 rounds to ten bits, which is enough to change an answer.
         providers = [(CUDA, {"use_tf32": 0})] if self._on_cuda else []
-        return onnxruntime.InferenceSession(
-            self.folder.path / f"{graph}.onnx", options, [*providers, "CPUExecutionProvider"]
-        )
+        file = self.folder.path / f"{graph}.onnx"
+        try:
+            with _cuda_libraries() if self._on_cuda else nullcontext():
+                return onnxruntime.InferenceSession(
+                    file, options, [*providers, "CPUExecutionProvider"]
+                )
+        except Exception as error:  # ONNX Runtime's errors have no base of their own
+            raise ModelError(f"ONNX Runtime cannot load {file}: {error}") from error
+
+
+def _thread_count() -> int:
+    """OpenMP's variable may be empty or a list such as `4,2`. Zero leaves the choice open."""
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(first) if first.isdecimal() else 0
+
+
+@contextmanager
+def _cuda_libraries() -> Iterator[None]:
+    """Find the CUDA that pip installed. ONNX Runtime would print its troubles among the results."""
+    with _starting_cuda, redirect_stdout(sys.stderr):
+        onnxruntime.preload_dlls()
+        yield
 
 
 def unit_range(maps: Floats) -> Floats:
