@@ -7,6 +7,7 @@ import pydicom
 import pytest
 
 import lunglens
+from lunglens.runtime.engine import Engine
 from tests import phantoms
 
 
@@ -63,3 +64,33 @@ def test_results_show_themselves_in_a_notebook(model):
     assert "data:image/png" in results[0]._repr_html_()
     assert results._repr_html_().count("data:image/png") == 2
     assert results.to_dataframe()["id"].tolist() == [result.id for result in results]
+
+
+def test_a_bad_array_costs_one_row(model):
+    results = model.screen([phantoms.xray(), np.zeros(7), phantoms.xray(seed=1)], kind="xray")
+    assert [result.status == "error" for result in results] == [False, True, False]
+    assert "two axes" in results[1].reason
+
+
+def test_the_kind_holds_for_a_dataset_as_for_its_file(model, tmp_path):
+    file = phantoms.write_dicom(tmp_path / "a.dcm", phantoms.xray_dataset())
+    results = model.screen([file, pydicom.dcmread(file)], kind="ct-slice")
+    assert [result.reason for result in results] == [
+        "The header says that this is an X-ray, not CT."
+    ] * 2
+
+
+def test_a_score_that_is_no_number_costs_one_row(model, monkeypatch):
+    images = [phantoms.xray(seed=seed) for seed in range(3)]
+    sound, scores = model.screen(images, kind="xray"), Engine.scores
+
+    def spoiled(engine, pixels):
+        logits, features = scores(engine, pixels)
+        logits[np.isclose(logits, sound[0].evidence.logits).all(axis=1)] = np.nan
+        return logits, features
+
+    monkeypatch.setattr(Engine, "scores", spoiled)
+    first, *others = model.screen(images, kind="xray")
+    assert (first.status, first.probabilities) == ("error", None)
+    assert [each.probabilities for each in others] == [each.probabilities for each in sound[1:]]
+    assert all(each.evidence.views[0].maps for each in others)

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from lunglens import read
+from lunglens.errors import ReadError
 from lunglens.models.spec import MapMethod, ModelSpec
+from lunglens.read.files import failed
+from lunglens.read.memory import ARRAY_SOURCE
 from lunglens.result import Result
 from lunglens.screening import Screener
 from lunglens.screening.images import Heatmaps
@@ -62,7 +65,7 @@ class Model:
 
     @property
     def spec(self) -> ModelSpec | None:
-        """The model's labels, preprocessing, calibration and card; None for the starters together."""
+        """The model's labels, preprocessing, calibration and card; None if none was named."""
         return self._screener.folders_used[0].spec if self._named else None
 
     def screen(
@@ -148,8 +151,11 @@ def _find(
             continue
         yield from read.find_studies(paths, kind=kind)
         paths = []
-        if isinstance(source, np.ndarray):
+        if not isinstance(source, np.ndarray):
+            yield read.study_from_dataset(source, kind=kind)
+            continue
+        try:
             yield read.study_from_array(source, kind=kind, units=units)
-        else:
-            yield read.study_from_dataset(source)
+        except ReadError as error:
+            yield failed(ARRAY_SOURCE, error)
     yield from read.find_studies(paths, kind=kind)

@@ -9,12 +9,14 @@ from lunglens.decide.verdict import verdict
 from lunglens.models.spec import MapMethod
 from lunglens.result import Evidence, ModelRef, Result, View
 from lunglens.runtime.engine import Engine
-from lunglens.screening.answers import result_for
+from lunglens.screening.answers import result_for, unscored
 from lunglens.screening.inputs import Input
 from lunglens.screening.refusal import Admission, admit
 from lunglens.study import Study
 
 Heatmaps: TypeAlias = Literal["likely", "all", "none"]
+
+NOT_A_NUMBER = "The model gave a score that is not a number."
 
 
 def labels_to_map(most_likely: str, labels: Sequence[str], heatmaps: Heatmaps) -> list[str]:
@@ -63,12 +65,16 @@ def _scored(
     method = map_method or next(iter(spec.map_methods), None)
     pixels = np.stack([each.pose.applied(given.prepared.pixels) for _, given, each in batch])
     logits, features = engine.scores(pixels)
-    verdicts = [verdict(row, spec.labels, spec.calibration) for row in logits]
+    verdicts = {
+        index: verdict(row, spec.labels, spec.calibration)
+        for index, row in enumerate(logits)
+        if np.isfinite(row).all()
+    }
 
     maps: list[dict[str, np.ndarray]] = [{} for _ in batch]
     wanted = [
         (index, label)
-        for index, answer in enumerate(verdicts)
+        for index, answer in verdicts.items()
         for label in labels_to_map(answer.most_likely, spec.labels, heatmaps)
     ]
     if wanted and method:
@@ -91,6 +97,8 @@ def _scored(
                 map_method=method if maps[index] else None,
             ),
         )
+        if index in verdicts
+        else unscored(study, "error", NOT_A_NUMBER, engine.folder.ref)
         for index, (study, given, admission) in enumerate(batch)
     ]
 
