@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,12 @@ import lunglens
 from lunglens.datasets import load_dataset
 from lunglens.errors import DataError, UsageError
 from lunglens.models.folder import open_model
+from lunglens.preprocess import Preprocessing
+from lunglens.training import run_folder
+from lunglens.training.cache import prepared_images
 from lunglens.training.grid import run_grid
-from lunglens.training.loop import predict
+from lunglens.training.loop import launch, predict
+from lunglens.training.recipe import Hardware
 from lunglens.training.recipe_files import load_recipe
 from lunglens.training.run import fit, train
 from tests import phantoms
@@ -195,3 +200,35 @@ def test_a_grid_gives_intervals_and_resumes_without_training_again(planted, tmp_
     assert (
         pd.read_csv(tmp_path / "table.csv")["Macro F1"].str.contains(" to ").tolist() == [True] * 4
     )
+
+
+@pytest.mark.parametrize("name", ["split.csv", "run.json"])
+def test_a_users_own_file_is_never_written_over(planted, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UsageError, match=rf"{name}.*another --out"):
+        fit(load_recipe("xvitcos", SMALL), planted, tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_the_cache_is_filled_once_and_cleared_of_its_own_files_only(planted, tmp_path):
+    cache, examples = tmp_path / "cache", load_dataset(planted).examples[:4]
+    cache.mkdir()
+    (cache / "mine.npy").write_text("mine")
+    with ThreadPoolExecutor() as pool:
+        arguments = (cache, examples, "xray", Preprocessing(size=32))
+        asked = [pool.submit(lambda: prepared_images(*arguments).copy()) for _ in range(2)]
+    first, second = (each.result() for each in asked)
+    assert np.array_equal(first, second)
+    assert first.any(axis=(1, 2, 3)).all()
+    run_folder.clear_cache(tmp_path)
+    assert [file.name for file in cache.iterdir()] == ["mine.npy"]
+
+
+def test_an_image_recipe_does_not_take_a_scans_first_slice_for_the_scan(planted, tmp_path):
+    with pytest.raises(UsageError, match="Set kind=ct-slice"):
+        fit(load_recipe("xvitcos", SMALL, {"kind": "ct-scan"}), planted, tmp_path)
+
+
+def test_hardware_that_is_not_there_is_wrong_usage():
+    with pytest.raises(UsageError, match="do not fit this machine"):
+        launch(Hardware(accelerator="cuda", devices=999))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from filelock import FileLock
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
@@ -39,7 +40,19 @@ def cached_array(
     """Return a memory map with one entry for each job, making in workers those not yet there."""
     folder.mkdir(parents=True, exist_ok=True)
     name = hashlib.sha256(repr([key, [stamp(example) for example, _ in jobs]]).encode()).hexdigest()
-    array_file, done_file = folder / f"{name[:16]}.npy", folder / f"{name[:16]}.done"
+    array_file = folder / f"{name[:16]}.npy"
+    with FileLock(array_file.with_suffix(".lock")):  # every process of a run comes here at once
+        _fill(array_file, jobs, make, shape)
+    return open_memmap(array_file, "r")
+
+
+def _fill(
+    array_file: Path,
+    jobs: Sequence[tuple[Example, Job]],
+    make: Callable[[tuple[Example, Job]], NDArray[Any]],
+    shape: tuple[int, ...],
+) -> None:
+    done_file = array_file.with_suffix(".done")
     if not done_file.exists() or done_file.stat().st_size != len(jobs):
         open_memmap(array_file, "w+", np.uint8, (len(jobs), *shape)).flush()
         done_file.write_bytes(bytes(len(jobs)))
@@ -61,7 +74,6 @@ def cached_array(
             raise DataError(
                 f"{len(faults)} studies cannot be read. Mend or remove them:\n  {listed}"
             )
-    return open_memmap(array_file, "r")
 
 
 def prepared_images(

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lunglens.training.checkpoints import Validation
+from lunglens.training.run_folder import CURVES, HISTORY
 
 
 def write_curves(history: Mapping[str, list[Validation]], out: Path) -> None:
@@ -17,7 +18,7 @@ def write_curves(history: Mapping[str, list[Validation]], out: Path) -> None:
         for stage, validations in history.items()
         for done in validations
     )
-    table.to_csv(out / "history.csv", index=False)
+    table.to_csv(out / HISTORY, index=False)
     figure = Figure(figsize=(10, 3.4 * len(history)), layout="constrained")
     rows = figure.subplots(len(history), 2, squeeze=False)
     for stage, (left, right) in zip(history, rows, strict=True):
@@ -30,4 +31,4 @@ def write_curves(history: Mapping[str, list[Validation]], out: Path) -> None:
             axes.grid(alpha=0.3)
             if axes.lines:
                 axes.legend()
-    figure.savefig(out / "curves.png", dpi=100)
+    figure.savefig(out / CURVES, dpi=100)

@@ -1,6 +1,5 @@
 """A grid: one recipe run under several settings, compared in one table with intervals."""
 
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -74,7 +73,7 @@ def run_grid(
         return None
     table = pd.DataFrame(lines).dropna(axis="columns", how="all")
     table.map(spreadsheet_text, na_action="ignore").to_csv(out / "table.csv", index=False)
-    shutil.rmtree(out / run_folder.CACHE, ignore_errors=True)
+    run_folder.clear_cache(out)
     return table
 
 

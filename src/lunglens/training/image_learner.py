@@ -33,6 +33,11 @@ class ImageLearner(Learner):
 
     def prepare(self) -> Grey:
         recipe = self.recipe
+        if recipe.kind == "ct-scan":
+            raise UsageError(
+                f"{recipe.method} learns from single images. Set kind=ct-slice: such a model also "
+                "answers for whole scans."
+            )
         wants_lesions = any(stage.lesion_weight for stage in recipe.active_stages.values())
         boxes = self.data.boxes if wants_lesions else None
         self.layers = prepared_images(

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from lightning.fabric import Fabric
 from lightning.fabric.loggers import TensorBoardLogger
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
-from lunglens.errors import DataError
+from lunglens.errors import DataError, UsageError
 from lunglens.progress import say, with_progress
 from lunglens.training.checkpoints import StageState, Validation, load_checkpoint, save_checkpoint
 from lunglens.training.optimising import learning_rate, make_optimiser, training_mode
@@ -34,13 +35,16 @@ def launch(hardware: Hardware) -> Fabric:
             precision = (
                 "bf16-mixed" if torch.cpu.get_capabilities().get("avx512_bf16") else "32-true"
             )
-    fabric = Fabric(
-        accelerator=hardware.accelerator,
-        devices=hardware.devices,
-        num_nodes=hardware.nodes,
-        precision=precision,
-        strategy="ddp" if hardware.devices * hardware.nodes > 1 else "auto",
-    )
+    try:
+        fabric = Fabric(
+            accelerator=hardware.accelerator,
+            devices=hardware.devices,
+            num_nodes=hardware.nodes,
+            precision=precision,
+            strategy="ddp" if hardware.devices * hardware.nodes > 1 else "auto",
+        )
+    except (MisconfigurationException, RuntimeError, ValueError) as error:
+        raise UsageError(f"the [hardware] settings do not fit this machine: {error}") from error
     fabric.launch()
     torch.backends.cudnn.deterministic = True
     return fabric

@@ -1,6 +1,5 @@
 """A recipe's way from labelled data, through its stages, to a trained network."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -91,7 +90,7 @@ def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
     if not trained.fabric.is_global_zero:
         return None
     model = write_model(trained.learner, out / run_folder.MODEL, held_out)
-    shutil.rmtree(out / run_folder.CACHE, ignore_errors=True)  # copies of patients' images
+    run_folder.clear_cache(out)
     return model
 
 
@@ -112,7 +111,7 @@ def fit(recipe: Recipe, data: Path, out: Path, shared: Path | None = None) -> Tr
     if fabric.is_global_zero:
         for note in examples.notes:
             say(note)
-        write_manifest(examples.at(examples.indices(examples.target)), out / "split.csv")
+        write_manifest(examples.at(examples.indices(examples.target)), out / run_folder.SPLIT)
 
     history, data_digest = {}, run_folder.data_digest(examples)
     for name in recipe.active_stages:

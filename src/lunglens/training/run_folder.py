@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ from lunglens.training.recipe import Recipe
 RUN_FILE = "run.json"
 FORMAT_VERSION = 1
 MODEL, CHECKPOINTS, FOLDS, CACHE = "model", "checkpoints", "folds", "cache"
+SPLIT, HISTORY, CURVES = "split.csv", "history.csv", "curves.png"
+# Prepared images and scans, their locks, and any that a killed run left half written.
+CACHED_FILE = re.compile(r"\.?(scan-)?[0-9a-f]{16}\.(npy|done|lock)(\.\w+\.partial)?")
 
 
 def digest(value: object) -> str:
@@ -33,8 +38,12 @@ def read_run(out: Path) -> dict[str, Any] | None:
     """Return the record of the run in a folder, or None if it holds none."""
     if not (out / RUN_FILE).exists():
         return None
-    record = json.loads((out / RUN_FILE).read_bytes())
-    if record["format_version"] > FORMAT_VERSION:
+    try:
+        record = json.loads((out / RUN_FILE).read_bytes())
+        is_newer = record["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{out / RUN_FILE} is no LungLens run. Give another --out.") from error
+    if is_newer:
         raise UsageError(f"{out} was written by a newer LungLens. Upgrade to carry on with it.")
     return record
 
@@ -47,8 +56,12 @@ def claim(out: Path, recipe: Recipe, data: TrainingSet) -> None:
         "recipe": recipe.model_dump(mode="json"),
     }
     earlier = read_run(out)
-    if earlier is None and (out / MODEL).exists():
-        raise UsageError(f"{out} already holds a model. Give another --out.")
+    present = [name for name in (MODEL, SPLIT, HISTORY, CURVES) if (out / name).exists()]
+    if earlier is None and present:
+        raise UsageError(
+            f"{out} already holds {', '.join(present)}, which this run would overwrite. "
+            "Give another --out."
+        )
     if earlier is not None and any((out / done).exists() for done in (MODEL, CHECKPOINTS, FOLDS)):
         before = Recipe.model_validate(earlier["recipe"])
         settings = (each.learning_settings(list(each.stages)[-1]) for each in (before, recipe))
@@ -60,3 +73,13 @@ def claim(out: Path, recipe: Recipe, data: TrainingSet) -> None:
             )
     out.mkdir(parents=True, exist_ok=True)
     write_atomically(out / RUN_FILE, json.dumps(record, indent=1))
+
+
+def clear_cache(out: Path) -> None:
+    """Delete the copies of patients' images. A folder of that name may hold the user's own too."""
+    for file in (out / CACHE).glob("*"):
+        if CACHED_FILE.fullmatch(file.name):
+            with suppress(OSError):
+                file.unlink()
+    with suppress(OSError):
+        (out / CACHE).rmdir()
