@@ -120,3 +120,12 @@ def test_the_command_writes_them_and_prints_no_name(tiny_model, tmp_path):
     run = subprocess.run([*command, "--out", tmp_path / "out"], capture_output=True, check=True)
     assert len(list((tmp_path / "out").rglob("*.dcm"))) == 2
     assert b"Secret" not in run.stdout + run.stderr
+
+
+def test_an_answer_by_a_test_or_a_vote_has_its_objects_too(model, tmp_path):
+    result = screened(model, tmp_path).model_copy(update={"probabilities": None})
+    paths = write_dicom(result, tmp_path)
+    (group,) = hd.sr.srread(paths[1]).content.get_image_measurement_groups()
+    assert group.get_measurements() == []
+    assert group.get_qualitative_evaluations()[0].value.value == result.status.upper()
+    assert validation_errors(paths) == []

@@ -80,11 +80,11 @@ def encoded(dataset: Dataset) -> bytes:
 def dicom_objects(
     result: Result, files: Sequence[str] | None = None, made_at: datetime | None = None
 ) -> list[Dataset]:
-    """Return the capture, if there is a heatmap, and the report; none without a score or a study.
+    """Return the capture, if there is a heatmap, and the report; none without an answer or study.
 
     `files` holds the study's file for each slice, if they are not where the result says.
     """
-    if result.probabilities is None or not result.study_uid:
+    if result.status in ("refused", "error") or not result.study_uid:
         return []
     read = {piece.index: piece.file for piece in result.slices or ()} or {0: result.source}
     if files:
@@ -99,10 +99,11 @@ def dicom_objects(
     answer = result.model_dump_json(exclude={"id", "source", "heatmap", "slices", "notes"})
     seed = f"{answer} {[source.SOPInstanceUID for source in sources]}"
     made_at = made_at or datetime.now()
-    objects = [_report(result, sources, seed, made_at)]
-    if view := telling_view(result):
-        shown = headers.get(read.get(view.slice_index or 0, ""), sources[0])
-        objects.insert(0, _capture(result, view, shown, seed, made_at))
+    with reading(result.source):  # highdicom refuses some header values that the reader takes
+        objects = [_report(result, sources, seed, made_at)]
+        if view := telling_view(result):
+            shown = headers.get(read.get(view.slice_index or 0, ""), sources[0])
+            objects.insert(0, _capture(result, view, shown, seed, made_at))
     return objects
 
 
@@ -205,7 +206,7 @@ def _report(result: Result, sources: list[Dataset], seed: str, made_at: datetime
 
 
 def _findings(result: Result, sources: list[Dataset], seed: str) -> Any:
-    assert result.model and result.probabilities
+    assert result.model
     answers = [(STATUS, _code(result.status.upper(), result.status.capitalize()))]
     answers += [
         (ANSWER if result.label else POSSIBLE, _code(f"L:{label}", label_text(label)))
@@ -221,8 +222,9 @@ def _findings(result: Result, sources: list[Dataset], seed: str) -> Any:
             hd.sr.Measurement(
                 _code(f"P:{label}", f"Probability: {label_text(label)}"), round(value, 6), NO_UNITS
             )
-            for label, value in result.probabilities.items()
-        ],
+            for label, value in (result.probabilities or {}).items()  # a test or a vote gives none
+        ]
+        or None,
         qualitative_evaluations=[hd.sr.QualitativeEvaluation(*answer) for answer in answers],
         source_images=[
             hd.sr.SourceImageForMeasurementGroup(source.SOPClassUID, source.SOPInstanceUID)

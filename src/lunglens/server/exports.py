@@ -1,8 +1,6 @@
 """What leaves the store: a study as a zip, and readings as labelled data."""
 
-import csv
 import hmac
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,6 +11,7 @@ from zipfile import ZipFile
 
 from pydicom import Dataset
 
+from lunglens.datasets.tables import csv_text
 from lunglens.errors import LungLensError
 from lunglens.read import open_files
 from lunglens.read.files import CHUNK_BYTES
@@ -22,7 +21,6 @@ from lunglens.reports.overlay import heatmap_png
 from lunglens.server.images import FROM_DISK
 from lunglens.server.refusals import Refusal
 from lunglens.server.worklist import Kept, Worklist
-from lunglens.spreadsheet import spreadsheet_text
 
 Entries: TypeAlias = Iterable[tuple[str, bytes | Path]]
 
@@ -77,9 +75,7 @@ def reading_entries(worklist: Worklist, patient_key: bytes) -> Entries:
             )
         )
     for kind, table in rows.items():
-        text = io.StringIO()
-        csv.writer(text).writerows(map(spreadsheet_text, row) for row in (MANIFEST_COLUMNS, *table))
-        yield f"{kind}.csv", text.getvalue().encode("utf-8-sig")
+        yield f"{kind}.csv", csv_text([MANIFEST_COLUMNS, *table]).encode()
     if missing:
         yield "left-out.txt", "".join((LEFT_OUT, *missing)).encode()
 

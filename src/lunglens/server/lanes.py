@@ -142,7 +142,8 @@ class Runner:
 
     def _record(self, task: Task, result: Result) -> bool:
         job = task.job
-        deliver = self._deliver and job.channel == "dicom" and result.probabilities is not None
+        answered = result.status in ("decided", "uncertain")
+        deliver = self._deliver and job.channel == "dicom" and answered
         files = task.study.files if isinstance(task.study, Study) else (task.study.source,)
         if not self._worklist.record(job, task.key, task.position, files, result, deliver=deliver):
             return False
