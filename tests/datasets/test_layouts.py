@@ -183,3 +183,19 @@ def test_real_scans_load_alike_from_their_folders_and_their_manifest(shared):
     assert {(e.path, e.label) for e in found} == {
         (e.path, e.label) for e in listed if e.source == "soares"
     }
+
+
+def test_one_patient_is_known_without_a_preamble_in_a_subfolder_and_in_a_zip(tmp_path):
+    def written(name, patient="MRN-1"):
+        return phantoms.write_dicom(tmp_path / name, phantoms.xray_dataset(PatientID=patient))
+
+    bare = written("bare.dcm")
+    bare.write_bytes(bare.read_bytes()[132:])
+    written("deep/series/IM0")
+    archive = phantoms.write_zip(tmp_path / "packed", written("packed/IM0").parent)
+    paths = [written("plain.dcm"), bare, tmp_path / "deep", archive, written("else.dcm", "MRN-2")]
+    rows = [f"{path.name},covid" for path in paths]
+    (tmp_path / "data.csv").write_text("\n".join(["path,label", *rows]))
+    *same, other = (each.patient for each in load_dataset(tmp_path / "data.csv").examples)
+    assert len(set(same)) == 1
+    assert other not in same

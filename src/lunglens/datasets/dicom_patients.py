@@ -1,15 +1,18 @@
 """Patients from DICOM headers, for data that names none: a split by file would leak them."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from lunglens.datasets.example import Example
 from lunglens.datasets.folders import listing
-from lunglens.read.walking import WORD_SUFFIX
+from lunglens.errors import ReadError
+from lunglens.read.files import reading
+from lunglens.read.walking import WORD_SUFFIX, Folder, Walk
 
 KEYS = ("PatientID", "StudyInstanceUID")
-DICOM_SUFFIXES = (".dcm", ".dicom", ".dic", ".ima")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".dic", ".ima", ".zip")
 
 
 def with_dicom_patients(examples: list[Example]) -> list[Example]:
@@ -30,16 +33,21 @@ def with_dicom_patients(examples: list[Example]) -> list[Example]:
 
 
 def _header(example: Example) -> dict[str, str]:
-    files = listing(example.path)[1] if example.kind == "ct-scan" else [example.path]
-    if (file := next(filter(_may_be_dicom, files), None)) is None:
+    """Read the first header that has a key, however deep in a scan's folder or zip it lies."""
+    is_folder = example.kind == "ct-scan" and example.path.is_dir()
+    folders, files = listing(example.path) if is_folder else ([], [example.path])
+    if not (folders or any(map(_may_be_dicom, files))):
         return {}
-    import pydicom  # slow to import, and pictures never need it
+    from lunglens.read.dicom_file import read_dicom, text  # slow, and pictures never need it
 
-    try:
-        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=list(KEYS))
-        return {key: str(header.get(key) or "").strip() for key in KEYS}
-    except Exception:  # whatever is wrong with the file is reported when its pixels are read
-        return {}
+    walked = (each for each in Walk().paths([example.path]) if isinstance(each, Folder))
+    for file in (file for folder in walked for file in folder.holding("dicom")):
+        # Whatever is wrong with the file is reported when its pixels are read.
+        with suppress(ReadError), reading():
+            header = read_dicom(file)
+            if any((values := {key: text(header, key) for key in KEYS}).values()):
+                return values
+    return {}
 
 
 def _may_be_dicom(file: Path) -> bool:
