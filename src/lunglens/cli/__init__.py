@@ -40,6 +40,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except LungLensError as error:
+    except (LungLensError, OSError) as error:  # such as a full disk, or a folder without access
         print(f"lunglens: {error}", file=sys.stderr)
         sys.exit(WRONG_USAGE)

@@ -6,7 +6,7 @@ from lunglens.errors import UsageError
 
 MODULES_OF_EXTRA = {
     "train": ("torch", "torchvision", "timm", "lightning", "onnxscript", "tensorboard"),
-    "serve": ("fastapi", "uvicorn", "pynetdicom", "prometheus_client"),
+    "serve": ("fastapi", "uvicorn", "pynetdicom", "prometheus_client", "python_multipart"),
     "cluster": ("distributed",),
 }
 
