@@ -18,6 +18,10 @@ MLP_HEAD_WIDTH = 256  # with the dropout below, the head in the xViTCOS authors'
 MLP_HEAD_DROPOUT = 0.5
 FLATTEST_IMAGE = 0.02  # least standard deviation, so that a blank is not blown up into noise
 PER_IMAGE_SPREAD = 0.5  # about that of the photographs that backbones were pretrained on
+WITHOUT_NETWORK = (
+    "Pretrained weights are downloaded on first use. Without a network, copy the Hugging Face "
+    "cache (HF_HOME) from another machine, or start from a starter with the recipe `adapt`."
+)
 
 
 class Encoder(nn.Module):
@@ -27,7 +31,10 @@ class Encoder(nn.Module):
         super().__init__()
         if not timm.is_model(architecture.backbone):
             raise UsageError(f"timm has no backbone named {architecture.backbone}.")
-        config: Any = timm.get_pretrained_cfg(architecture.backbone)
+        try:
+            config: Any = timm.get_pretrained_cfg(architecture.backbone)
+        except RuntimeError as error:  # the part after the dot names no weights
+            raise UsageError(f"timm has no backbone named {architecture.backbone}.") from error
         self.normalise = architecture.normalise
         self.mean, self.std = config.mean, config.std
         if self.normalise != "backbone" or len(set(zip(self.mean, self.std, strict=True))) == 1:
@@ -36,13 +43,19 @@ class Encoder(nn.Module):
         options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
         if architecture.backbone.startswith(("vit_", "deit")):
             options["proj_drop_rate"] = architecture.dropout
-        self.backbone: Any = timm.create_model(
-            architecture.backbone,
-            pretrained=pretrained,
-            num_classes=0,
-            in_chans=len(self.mean),
-            **(options | architecture.backbone_options),
-        )
+        try:
+            self.backbone: Any = timm.create_model(
+                architecture.backbone,
+                pretrained=pretrained,
+                num_classes=0,
+                in_chans=len(self.mean),
+                **(options | architecture.backbone_options),
+            )
+        except Exception as error:  # a wrong option, or any of the ways that a download fails
+            advice = f"\n{WITHOUT_NETWORK}" if pretrained else ""
+            raise UsageError(
+                f"timm cannot make {architecture.backbone}: {error}{advice}"
+            ) from error
         self.is_vit = vit.is_plain_vit(self.backbone)
         self.width: int = self.backbone.head_hidden_size
 
