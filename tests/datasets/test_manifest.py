@@ -208,3 +208,13 @@ def test_only_tables_of_one_folder_share_their_patient_ids(tmp_path, touch):
         table.write_text("path,label,patient\na.png,covid,1\n")
     joined = join_datasets([load_dataset(table) for table in tables])
     assert [example.patient for example in joined.examples] == ["north/1", "north/1", "south/1"]
+
+
+def test_folders_of_one_name_stay_apart_without_their_paths_in_the_sources(tmp_path, touch):
+    touch("north/data/a.png", "south/data/a.png")
+    tables = [tmp_path / name / "data/1.csv" for name in ("north", "south")]
+    for table in tables:
+        table.write_text("path,label,patient\na.png,covid,1\n")
+    first, second = join_datasets([load_dataset(table) for table in tables]).examples
+    assert (first.source, second.source) == ("data (1)", "data (2)")
+    assert first.patient != second.patient

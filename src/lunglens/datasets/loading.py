@@ -45,8 +45,9 @@ def join_datasets(datasets: Sequence[Dataset]) -> Dataset:
     homes = [(d.path if d.path.is_dir() else d.path.parent).resolve() for d in datasets]
     examples = []
     for dataset, home in zip(datasets, homes, strict=True):
-        namesakes = {other for other in homes if other.name == home.name}
-        scope = home.name if len(namesakes) == 1 else home.as_posix()
+        namesakes = sorted({other for other in homes if other.name == home.name})
+        # Never the whole path: sources are named in the model folder, which is passed on.
+        scope = home.name if len(namesakes) == 1 else f"{home.name} ({namesakes.index(home) + 1})"
         for example in dataset.examples:
             # Rows count within one table, so from here on paths name the examples.
             placed = replace(example, source=example.source or scope, row=None)
