@@ -5,6 +5,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 
@@ -38,3 +39,11 @@ def staged_folder(target: Path) -> Iterator[Path]:
         shutil.rmtree(earlier, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def new_folder(wanted: Path) -> Path:
+    """Make an empty folder of this name or, where that is taken, with a number after it."""
+    choices = (wanted.with_name(f"{wanted.name}-{n}") if n else wanted for n in count())
+    folder = next(choice for choice in choices if not choice.exists())
+    folder.mkdir(parents=True)
+    return folder

@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 from io import BytesIO
-from itertools import count
 from pathlib import Path
 
 from lunglens.decide.statements import describe_calibration
@@ -16,7 +15,7 @@ from lunglens.reports.overlay import overlay
 from lunglens.reports.pages import render
 from lunglens.reports.viewer import telling_view
 from lunglens.screening import Screener
-from lunglens.storage import write_atomically
+from lunglens.storage import new_folder, write_atomically
 
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
 OUTPUTS = (METRICS, PREDICTIONS, REPORT)
@@ -58,10 +57,7 @@ def write_evaluation(evaluated: Evaluated, out: Path) -> Path | None:
 
 def _set_aside(out: Path) -> Path:
     written = datetime.fromtimestamp((out / METRICS).stat().st_mtime, UTC)
-    stem = f"{written:%Y-%m-%dT%H%M%S}"
-    choices = (out / EARLIER / (f"{stem}-{number}" if number else stem) for number in count())
-    earlier = next(choice for choice in choices if not choice.exists())
-    earlier.mkdir(parents=True)
+    earlier = new_folder(out / EARLIER / f"{written:%Y-%m-%dT%H%M%S}")
     for name in OUTPUTS:
         (out / name).rename(earlier / name)
     return earlier

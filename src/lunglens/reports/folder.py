@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import TextIO, TypeAlias
 
@@ -20,6 +19,7 @@ from lunglens.reports.journal import Journal
 from lunglens.reports.overlay import as_png, overlay
 from lunglens.reports.viewer import telling_view
 from lunglens.result import Evidence, Result
+from lunglens.storage import new_folder
 from lunglens.study import Kind, LeftOut, Rejected, Study
 
 Screen: TypeAlias = Callable[[Iterable[Study | Rejected]], Iterator[Result]]
@@ -118,10 +118,7 @@ class ResultsFolder:
         return all(result.model == model.ref for result, model in self._samples())
 
     def _set_aside(self, names: Iterable[str], started: str) -> Path:
-        stem = started[:19].replace(":", "")
-        choices = (self.path / EARLIER / (f"{stem}-{n}" if n else stem) for n in count())
-        earlier = next(choice for choice in choices if not choice.exists())
-        earlier.mkdir(parents=True)
+        earlier = new_folder(self.path / EARLIER / started[:19].replace(":", ""))
         self.journal.copy_to(earlier / JOURNAL)  # so that an interrupted run can resume there
         self.journal.mark_finished()
         for name in names:
