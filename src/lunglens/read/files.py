@@ -18,7 +18,8 @@ from lunglens.errors import LungLensError, ReadError
 from lunglens.study import DicomOrigin, LeftOut, Rejected, Study
 
 Found: TypeAlias = Study | Rejected | LeftOut
-Format: TypeAlias = Literal["dicom", "picture", "nifti", "zip", "text", "empty", "unknown"]
+ImageFormat: TypeAlias = Literal["dicom", "picture", "nifti"]
+Format: TypeAlias = Literal[ImageFormat, "zip", "text", "empty", "unknown"]
 
 ID_LENGTH = 12
 SNIFFED_BYTES = 1024

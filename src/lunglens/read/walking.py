@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path, PurePath, PureWindowsPath
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 from zipfile import ZipInfo
 
 from natsort import natsort_keygen, ns
 
 from lunglens.errors import ReadError
 from lunglens.read import limits
-from lunglens.read.files import File, Format, failed, reading, sniff
+from lunglens.read.files import File, Format, ImageFormat, failed, reading, sniff
 from lunglens.study import LeftOut, Rejected
 
 SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lockfile"}
@@ -158,7 +158,7 @@ class Walk:
         is_other = not expected and WORD_SUFFIX.search(file.name)  # such as .xlsx, which is a zip
         if form == "zip" and not is_other:
             yield from self._zip(file)
-        elif form in ("dicom", "picture", "nifti"):
+        elif form in get_args(ImageFormat):
             folder.files.append((file, form))
         elif OTHER_IMAGE_SUFFIX.search(file.name):
             raise ReadError("This format is not read; unpack it or convert it to DICOM or NIfTI.")
