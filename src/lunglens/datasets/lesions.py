@@ -23,7 +23,7 @@ def lesion_mask(
         try:
             with Image.open(mask) as picture:
                 plain = picture if picture.mode == "P" else picture.convert("L")
-                grey = np.asarray(plain.resize(shape[::-1], Image.Resampling.NEAREST))
+                grey = np.asarray(plain.resize((shape[1], shape[0]), Image.Resampling.NEAREST))
         except OSError as error:
             raise ReadError(f"the mask {mask} is not a readable picture.") from error
         lesions = grey >= (LESION_GREY if grey.max() >= LUNG_GREY else 1)

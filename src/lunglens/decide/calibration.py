@@ -123,5 +123,5 @@ def possible(chances: Floats, labels: Sequence[str], calibration: Calibration) -
         left[:, columns] = fits[:, None]
     left[~left.any(axis=1)] = True
     for columns in calibration.columns(labels):
-        left[np.ix_(np.isin(chances.argmax(axis=1), columns), columns)] = True
+        left[:, columns] |= np.isin(chances.argmax(axis=1), columns)[:, None]
     return left

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from lunglens.decide.calibration import LOWEST_BOUND, Separation
 from lunglens.decide.scan_rules import ABSENCES
-from lunglens.metrics import Flags, Floats, Indices, auroc_within_sources
+from lunglens.metrics import Flags, Floats, Indices, any_class, auroc_within_sources
 
 FEWEST_PATIENTS = 5  # on each side; no interval is trusted on fewer
 # A disease with too few patients for a coverage guarantee is kept together with every other
@@ -31,7 +31,7 @@ class Scored:
 
     def within(self, columns: Columns) -> Flags:
         """Return the studies that certainly have one of these classes."""
-        return ~np.delete(self.truth, columns, axis=1).any(axis=1)
+        return ~any_class(np.delete(self.truth, columns, axis=1))
 
     def around(self, columns: Columns) -> Flags:
         """Return the studies whose label allows each of these classes, and maybe more."""

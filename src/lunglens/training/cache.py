@@ -60,7 +60,7 @@ def _fill(
     if len(missing := np.flatnonzero(~done)):
         array, faults = open_memmap(array_file, "r+"), []
         with Workers() as workers:
-            made = workers.map(make, (jobs[index] for index in missing))
+            made = workers.map(make, (jobs[index] for index in missing.tolist()))
             steps = with_progress(made, "Preparing images", len(missing))
             for index, ((example, _), value) in zip(missing, steps, strict=True):
                 if isinstance(value, LungLensError):

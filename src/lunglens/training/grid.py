@@ -50,10 +50,10 @@ def run_grid(
     grid = validated(Grid, read_toml(path), path)
     recipes = []
     for row in grid.rows:  # every row is checked before any is trained
-        recipe = row.recipe or base or grid.recipe
-        beside = path.parent / recipe
+        named = row.recipe or base or grid.recipe
+        beside = path.parent / named
         recipes.append(
-            load_recipe(beside if beside.is_file() else recipe, grid.set, settings, row.set)
+            load_recipe(beside if beside.is_file() else named, grid.set, settings, row.set)
         )
 
     lines, is_first = [], True

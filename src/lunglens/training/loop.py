@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from lightning.fabric import Fabric
-from lightning.fabric.loggers import TensorBoardLogger
+from lightning.fabric.loggers.tensorboard import TensorBoardLogger
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
@@ -86,7 +86,8 @@ class StageRun:
         self.steps_per_epoch = len(task.train_indices) / self.batch_size
         self.steps = math.ceil(self.stage.epochs * self.steps_per_epoch)
         self.checkpoint = checkpoint
-        self.optimiser = make_optimiser(fabric.to_device(task), self.stage)
+        fabric.to_device(task)
+        self.optimiser = make_optimiser(task, self.stage)
         self.state = StageState()
         self.best: dict[str, Tensor] = {}
 
