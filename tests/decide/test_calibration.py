@@ -150,6 +150,12 @@ def test_partial_labels_show_ill_against_normal_but_never_a_cause():
     assert verdict(LIKE_COVID, LABELS, calibration).possible == ["pneumonia", "covid"]
 
 
+def test_with_one_normal_patient_the_fit_does_not_lean_to_calling_everyone_ill():
+    ill, clear = ("a", "covid", 40, (0, 0, 2)), ("a", "non-covid", 60, (2, 0, 0))
+    calibration = fit_calibration(cohort(ill, clear, ("b", "normal", 1, CLEAR)))
+    assert verdict((2, 0, 0), LABELS, calibration).most_likely == "normal"
+
+
 @pytest.mark.parametrize("images", [1, 5])
 def test_new_patients_of_each_class_are_covered(images):
     fresh, coverages = three_classes(2000, noise=2, seed=99), []

@@ -17,6 +17,12 @@ def grid_encoder(architecture: Architecture, size: int, *, pretrained: bool) -> 
     return Encoder(architecture, size, pretrained=pretrained)
 
 
+def grid_of(encoder: Encoder, pixels: Tensor) -> Tensor:
+    features, grid = encoder(pixels)
+    # Training on several devices refuses weights that take no part, as in ConvNeXt's last norm.
+    return grid + 0 * features.mean() if encoder.training else grid
+
+
 class Adleast(nn.Module):
     def __init__(
         self, architecture: Architecture, size: int, clear: int, *, pretrained: bool = False
@@ -31,7 +37,7 @@ class Adleast(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return two logits that differ by the score, the features, and the grid of features."""
-        _, grid = self.encoder(pixels)
+        grid = grid_of(self.encoder, pixels)
         features = grid.mean(dim=1)
         return self.logits(features), features, grid
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lunglens.errors import UsageError
 from lunglens.models.spec import Architecture, CcatShape
-from lunglens.networks.adleast import grid_encoder
+from lunglens.networks.adleast import grid_encoder, grid_of
 
 WIDENING = 4
 POSITION_SD = 0.02
@@ -51,6 +51,7 @@ class SliceEncoder(nn.Module):
         self.encoder = grid_encoder(architecture, self.side, pretrained=pretrained)
         with torch.no_grad():
             _, tokens, channels = self.encoder.eval()(torch.zeros(1, self.side, self.side))[1].shape
+        self.encoder.train()
         self.width = shape.width or channels
         self.narrow = nn.Linear(channels, self.width) if shape.width else nn.Identity()
         self.within = Mixer(shape, shape.within_depth, tokens, self.width)
@@ -59,7 +60,7 @@ class SliceEncoder(nn.Module):
         """Crop the centre. Return each slice's vector, its tokens, and the backbone's grid."""
         margin = (pixels.shape[-1] - self.side) // 2
         crop = slice(margin, margin + self.side)
-        _, grid = self.encoder(pixels[:, crop, crop])
+        grid = grid_of(self.encoder, pixels[:, crop, crop])
         tokens = self.within(self.narrow(grid))
         return tokens.mean(dim=1), tokens, grid
 

@@ -9,7 +9,7 @@ from lunglens.decide.lungs import LEAST_CHEST, LEAST_LUNG
 from lunglens.decide.scan_rules import ABSENCES, ScanRule
 from lunglens.decide.verdict import describe_label, in_words, verdict
 from lunglens.decide.vote import majority, vote_logits
-from lunglens.errors import ModelError, ReadError
+from lunglens.errors import ReadError
 from lunglens.isolation import Workers
 from lunglens.models.folder import ModelFolder
 from lunglens.models.members import open_members
@@ -17,7 +17,7 @@ from lunglens.models.spec import MapMethod, ModelSpec
 from lunglens.result import Evidence, Result, Vote
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import result_for, unscored
-from lunglens.screening.images import Heatmaps, labels_to_map
+from lunglens.screening.images import NOT_A_NUMBER, Heatmaps, labels_to_map
 from lunglens.screening.refusal import admit
 from lunglens.screening.scan_inputs import ScanReader
 from lunglens.screening.scan_models import READINGS, Reading
@@ -70,15 +70,15 @@ def answer_scan(
     networks, ref = model.networks, model.engine.folder.ref
     reader = ScanReader(
         study,
-        workers.start(),
+        workers,
         [each.folder.spec.preprocessing for each in networks],
         picture=heatmaps != "none",
         while_waiting=lambda: networks[0].session(networks[0].scores_graph),
     )
     try:
         fields, logits, shown, notes = _answer(model, reader)
-    except ReadError as error:
-        return unscored(study, "error", str(error))
+    except (ReadError, FloatingPointError) as error:
+        return unscored(study, "error", str(error), ref)
     if guard and (refusal := _refusal(networks[0].folder, reader)):
         return unscored(study, "refused", refusal, ref)
     method = map_method or next(iter(shown.spec.map_methods), None)
@@ -117,8 +117,8 @@ def _answer(model: ScanModel, reader: ScanReader) -> ScanAnswer:
         return _voted(spec, members)
     (network,) = model.networks
     reading = READINGS[network.folder.spec.method](network, reader, spec.scan or ScanRule())
-    if not np.isfinite(reading.slice_logits).all():
-        raise ModelError("the model gave a score that is not a number.")
+    if not np.isfinite([*reading.slice_logits, reading.pooled.logits]).all():
+        raise FloatingPointError(NOT_A_NUMBER)
     notes = [BY_SLICE_CALIBRATION] if spec.kind == "ct-slice" else []
     answer = ScanAnswer(_decided(spec, reading), reading.pooled.logits, reading, notes)
     if reading.pooled.too_few:

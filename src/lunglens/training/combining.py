@@ -1,6 +1,5 @@
 """Models made of trained ones: an ensemble, or a slice model under a rule for scans."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +24,7 @@ from lunglens.training import run_folder
 from lunglens.training.data import gather, without_test_split
 from lunglens.training.pooling_choice import Pooling, ScoredScan, cross_validation_figures
 from lunglens.training.recipe import Recipe
-from lunglens.training.scan_cache import prepared_scans
+from lunglens.training.scan_cache import prepared_scans, save_array
 
 METHODS = ("pooled", "ensemble")
 SLICE_SCORES = "slice-scores"
@@ -49,7 +48,7 @@ def combine(recipe: Recipe, data: Path, out: Path) -> ModelFolder:
         fields: dict[str, Any] = {}
         fitted_on: list[Example] = []
         if recipe.method == "pooled":
-            pooling = Pooling(model.spec.labels, recipe.scan, recipe.scan_training.top_shares)
+            pooling = Pooling(model.spec.labels, recipe.scan, recipe.scan_training)
             scans = _held_out_scans(recipe, members[0], examples, out)
             fields["scan"], fields["calibration"] = pooling.fit(scans)
             fitted_on = [scan.example for scan in scans]
@@ -61,7 +60,7 @@ def combine(recipe: Recipe, data: Path, out: Path) -> ModelFolder:
         if recipe.export.test_on_card and (test := _unseen(members, examples, "test")):
             figures += card_figures(folder, test, "test split")
         seal(folder, model.spec.model_copy(update={"card": _card(recipe, members, figures)}))
-    shutil.rmtree(out / run_folder.CACHE, ignore_errors=True)  # copies of patients' images
+    run_folder.clear_cache(out)
     return open_model(target)
 
 
@@ -148,7 +147,7 @@ def _scored(model: ModelFolder, examples: list[Example], out: Path) -> list[Scor
     for example, stack in zip(examples, with_progress(stacks, "Scoring", len(stacks)), strict=True):
         file = store / stack.file.name
         if not file.exists():
-            np.save(file, engine.scores(stack.pixels(np.arange(len(stack.depths))))[0])
+            save_array(file, engine.scores(stack.pixels(np.arange(len(stack.depths))))[0])
         scans.append(ScoredScan(example, stack, np.load(file)))
     return scans
 

@@ -18,6 +18,7 @@ from lunglens.evaluation.cross_fitting import joined
 from lunglens.evaluation.key_figures import against_rest
 from lunglens.evaluation.predictions import Answer, Predictions
 from lunglens.models.spec import Figure
+from lunglens.training.recipe import ScanTraining
 from lunglens.training.scan_cache import Stack
 
 # Where one class has the longer scans, any rule that sees more slices could gain from that alone.
@@ -46,14 +47,15 @@ class Pooling:
 
     labels: list[str]
     rule: ScanRule
-    top_shares: Sequence[float]
+    settings: ScanTraining
 
     def fit(self, scans: Sequence[ScoredScan]) -> tuple[ScanRule, Calibration]:
         rule = self.rule
-        if self.top_shares:
-            tried = [self._with_offset(scans, share) for share in self.top_shares]
+        if self.settings.top_shares:
+            tried = [self._with_offset(scans, share) for share in self.settings.top_shares]
             _, rule = min(tried, key=lambda pair: pair[0])
-        return rule, fit_calibration(self.answers(scans, rule, Calibration()).for_fitting())
+        scored = self.answers(scans, rule, Calibration()).for_fitting()
+        return rule, fit_calibration(scored, coverage=self.settings.coverage)
 
     def answers(
         self, scans: Sequence[ScoredScan], rule: ScanRule, calibration: Calibration

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from lunglens.decide.calibration import DEFAULT_COVERAGE
 from lunglens.decide.scan_rules import TARGET_SD, ScanRule
 from lunglens.models.spec import Architecture, Card, CcatShape, MapMethod, Method, Strict
 from lunglens.preprocess import Preprocessing
@@ -117,6 +118,7 @@ class ScanTraining(Strict):
     loss: Literal["distribution", "cross-entropy"] = "distribution"
     target_sd: float = Field(default=TARGET_SD, ge=0)
     top_shares: list[Annotated[float, Field(gt=0, le=1)]] = []
+    coverage: float = Field(default=DEFAULT_COVERAGE, ge=0.5, lt=1)
 
 
 class Recipe(Strict):

@@ -75,6 +75,10 @@ def _write(job: tuple[Example, Preprocessing, Path]) -> None:
     decoded = decoded_slices(SlicesJob(study, range(len(slices)), (settings,), picture=False))
     for index, (depth, each) in enumerate(zip(depths_of(study), decoded, strict=True)):
         slices[index] = depth, each.lung_share, each.inputs[settings].prepared.pixels
+    save_array(file, slices)
+
+
+def save_array(file: Path, array: NDArray[Any]) -> None:
     content = io.BytesIO()
-    np.save(content, slices)
+    np.save(content, array)
     write_atomically(file, content.getvalue())
