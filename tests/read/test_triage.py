@@ -63,6 +63,7 @@ def test_the_kind_does_not_overrule_a_header():
         ({"PatientAge": "006M"}, 0.5),
         ({"PatientAge": None, "PatientBirthDate": "20100401"}, pytest.approx(10, abs=0.01)),
         ({"PatientAge": "000Y"}, None),
+        ({"PatientAge": "000Y", "PatientBirthDate": "20191001"}, pytest.approx(0.5, abs=0.01)),
         ({"PatientAge": None, "PatientBirthDate": "18000101"}, None),
     ],
 )

@@ -172,7 +172,7 @@ def test_a_student_learns_from_its_teacher_and_not_from_wrong_labels(learned, tm
     data = write_data(tmp_path, label=lambda n: "normal" if n % 2 else "pneumonia")
     settings = {"teacher": str(learned), "teacher_weight": 1, "epochs": 60, "augmentation": {}}
     trained = fit(load_recipe("distil", SMALL, settings), data, tmp_path / "run")
-    predictions = trained.answers("test")
+    predictions = trained.scores("test").answers(trained.learner.recipe)
     assert np.mean(predictions.truth.argmax(axis=1) != predictions.forced) > 0.85
 
 

@@ -186,7 +186,8 @@ def _age_years(dataset: "Dataset") -> float | None:
     years = 0.0
     if stated := re.fullmatch(r"(\d+) ?([DWMY]?)", text(dataset, "PatientAge").upper()):
         years = int(stated[1]) * YEARS_PER_UNIT[stated[2]]
-    elif born := text(dataset, "PatientBirthDate"):
+    # An age of zero is an anonymiser's filler or an infant; a birth date tells which.
+    if not years and (born := text(dataset, "PatientBirthDate")):
         try:
             lived = datetime.fromisoformat(text(dataset, "StudyDate")) - datetime.fromisoformat(
                 born

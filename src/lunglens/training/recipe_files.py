@@ -45,7 +45,9 @@ def parse_settings(settings: Iterable[str]) -> Table:
 def load_recipe(recipe: str | Path, *settings: Mapping[str, Any]) -> Recipe:
     """Read a shipped recipe by its name, or a recipe file, and apply the settings in turn."""
     path = locate(recipe, RECIPES)
-    table = {"name": path.stem, "stages": {"target": {}}} | read_toml(path)
+    if not (written := read_toml(path)):
+        raise UsageError(f"{path} holds no settings. `lunglens train --help` lists recipes to use.")
+    table = {"name": path.stem, "stages": {"target": {}}} | written
     validated(Recipe, table, path)
     for key, value in (pair for each in settings for pair in each.items()):
         for place in _places(key, table):
@@ -92,7 +94,9 @@ def _like_teacher(recipe: Recipe, name: str) -> Recipe:
     teacher = open_model(name).spec
     own = recipe.preprocessing.model_dump(exclude_unset=True) | {"size": recipe.preprocessing.size}
     taken = {key: getattr(teacher, key) for key in {"kind", "labels"} - recipe.model_fields_set}
-    taken["card"] = _with_terms(recipe.card, teacher.card)
+    age = recipe.card.model_dump(include={"youngest_age_years"}, exclude_unset=True)
+    age = {"youngest_age_years": teacher.card.youngest_age_years} | age
+    taken["card"] = _with_terms(recipe.card, teacher.card).model_copy(update=age)
     if not recipe.start_from:
         taken["preprocessing"] = teacher.preprocessing.model_copy(update=own)
     return recipe.model_copy(update=taken)

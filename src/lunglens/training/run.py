@@ -56,10 +56,6 @@ class Trained:
     task: Task  # of the last stage
     fabric: Fabric
 
-    def answers(self, split: Split) -> Predictions:
-        """Return the network's uncalibrated answers on a split, without exporting it."""
-        return self.scores(split).answers(self.learner.recipe)
-
     def scores(self, split: Split) -> Scores:
         learner, data = self.learner, self.learner.data
         if not (indices := data.indices(data.target, split)):
