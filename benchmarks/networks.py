@@ -4,8 +4,11 @@ LUNGLENS_VIT_B names a trained ViT-B/16 model folder; docs/benchmarks.md says ho
 """
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +16,9 @@ import torch
 from benchmarks.harness import SHARED, Cost, Row, measure
 from lunglens.datasets import load_dataset
 from lunglens.models.folder import open_model
+from lunglens.networks.export import export_scores
 from lunglens.networks.image import load_image_network
+from lunglens.networks.onnx_graphs import save_weights
 from lunglens.preprocess import prepare, to_grey
 from lunglens.runtime.engine import Engine
 
@@ -34,7 +39,7 @@ def run(quick: bool) -> Iterator[Row]:
     large = open_model(name)
     settings = large.spec.preprocessing
     tests = [e for e in load_dataset(SHARED / "xray/screening.csv").examples if e.split == "test"]
-    studies = [example.open("xray") for example in tests[:: 128 if quick else 5]]
+    studies = [example.open("xray") for example in tests[:: 128 if quick else 8]]
     greys = (to_grey(study.image(), study.units, settings) for study in studies)
     images = np.stack([prepare(grey, settings).pixels for grey in greys])
     network = load_image_network(large).eval()
@@ -48,23 +53,28 @@ def run(quick: bool) -> Iterator[Row]:
 
     plain, engine = each(on_torch, images), Engine(large)
     against = {"peer": "timm ViT-B/16, float32", "theirs": plain}
-    for graph in dict.fromkeys((engine.scores_graph, "scores")):
-        ours = each(lambda pixels, graph=graph: engine.run(graph, pixels=pixels)[0], images)
-        yield Row(
-            work=f"ViT-B/16, {'int8' if 'int8' in graph else 'float32'}, an image",
-            ours=ours,
-            goal="2.2x" if graph == engine.scores_graph else "",
-            agreement=float(np.mean(ours.output.argmax(axis=1) == plain.output.argmax(axis=1))),
-            note=f"{len(images)} test images",
-            **against,
-        )
+    with tempfile.TemporaryDirectory() as scratch:
+        # Exported afresh, since a model that fails the int8 check keeps no such graph.
+        save_weights(network, Path(scratch), "float32")
+        export_scores(network, network.size, Path(scratch), int8_too=True)
+        both = Engine(replace(large, path=Path(scratch)))
+        for graph in ("scores", "scores.int8"):
+            ours = each(lambda pixels, graph=graph: both.run(graph, pixels=pixels)[0], images)
+            used = "the default" if graph == engine.scores_graph else "not used"
+            yield Row(
+                work=f"ViT-B/16, {'int8' if 'int8' in graph else 'float32'}, an image",
+                ours=ours,
+                goal="2.2x",
+                agreement=float(np.mean(ours.output.argmax(axis=1) == plain.output.argmax(axis=1))),
+                note=f"{used}; forced choice on {len(images)} test images",
+                **against,
+            )
     starter = each(Engine(open_model("xray")).scores, images)
     yield Row(work="The starter `xray`, an image", ours=starter, goal="15x", **against)
 
-    def maps(method: str) -> Cost:
-        return each(lambda x: engine.relevance(x, np.ones(len(x), int), method), images[:8])
-
-    attribution, generic = maps("attribution"), maps("generic")
+    attribution = each(
+        lambda x: engine.relevance(x, np.ones(len(x), int), "attribution"), images[:8]
+    )
     yield Row(
         work="ViT-B/16, transformer attribution, a map",
         ours=attribution,
@@ -73,5 +83,3 @@ def run(quick: bool) -> Iterator[Row]:
         goal="3x",
         note=f"{attribution.seconds / plain.seconds:.1f} passes",
     )
-    passes = f"{generic.seconds / plain.seconds:.1f} passes"
-    yield Row(work="ViT-B/16, generic attention, a map", ours=generic, note=passes)

@@ -1,0 +1,100 @@
+"""The starters' figures that their cards lack: python scripts/measure_starters.py DATA CT_RUN
+
+DATA holds xray/ and ct/. CT_RUN is the run of starter-ct-slice, whose folds are needed.
+"""
+
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
+
+from lunglens.datasets import Example, load_boxes, load_dataset
+from lunglens.decide.lungs import LEAST_LUNG, lung_share
+from lunglens.evaluation.cross_fitting import joined
+from lunglens.evaluation.heatmaps import judge_heatmaps
+from lunglens.evaluation.key_figures import key_figures
+from lunglens.evaluation.predictions import Predictions, predict
+from lunglens.metrics import Estimate
+from lunglens.models.folder import open_model
+
+SHOWN = (
+    "AUROC, ill against normal",
+    "True label ruled out",
+    "Ill, called normal",
+    "Ill, normal ruled out",
+    "Normal, called normal",
+    "Normal, normal ruled out",
+    "Refused or unreadable",
+)
+
+
+def with_text(image: Image.Image) -> Image.Image:
+    for place, text in (((6, 6), "PORTABLE AP\nUPRIGHT"), ((190, 250), "L  120 kV")):
+        ImageDraw.Draw(image).text(place, text, fill=255, font_size=16)
+    return image
+
+
+CHANGES = {
+    "gamma 2": lambda image: image.point(lambda grey: round(255 * (grey / 255) ** 2)),
+    "equalised": ImageOps.equalize,
+    "sharpened": lambda image: image.filter(ImageFilter.UnsharpMask(4, 200, 0)),
+    "128 pixels": lambda image: image.resize((128, 128)),
+    "12% border": lambda image: ImageOps.expand(image, image.width * 12 // 100),
+    "burnt-in text": with_text,
+}
+
+
+def text(figure: Estimate | None) -> str:
+    return f"{figure.value:.3f} ({figure.low:.2f} to {figure.high:.2f})" if figure else ""
+
+
+def show(name: str, predictions: Predictions) -> None:
+    figures = key_figures(predictions)
+    cells = [name, str(len(predictions.examples)), *(text(figures.get(each)) for each in SHOWN)]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def xray(data: Path) -> None:
+    model = open_model("xray")
+    tests = [e for e in load_dataset(data / "all.csv").examples if e.split == "test"]
+    rsna = [example for example in tests if example.source == "rsna"]
+    others = [replace(e, label="normal") for e in tests if e.label == "other"]
+    show("NIH, other findings, counted as normal", predict(model, others))
+    for name, change in CHANGES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            changed = [replace(e, path=Path(folder, f"{e.path.stem}.png")) for e in rsna]
+            for old, new in zip(rsna, changed, strict=True):
+                change(Image.open(old.path)).save(new.path)
+            show(f"RSNA, {name}", predict(model, changed))
+    for method, each in judge_heatmaps(model, rsna, load_boxes(data / "boxes.csv")).items():
+        count = each.pointing.count if each.pointing else 0
+        print(method, count, text(each.pointing), text(each.faithfulness), end=" ")
+        print(each.likeness_with_shuffled_weights, flush=True)
+
+
+def shows_lung(example: Example) -> bool:
+    if example.mask:
+        return bool(np.asarray(Image.open(example.mask)).any())
+    return lung_share(np.asarray(Image.open(example.path))) >= LEAST_LUNG
+
+
+def ct_slice(run: Path) -> None:
+    for source in ("medseg", "ct-md"):
+        parts = []
+        for fold in sorted(run.glob("folds/*")):
+            examples = load_dataset(fold / "split.csv").examples
+            held = [
+                e for e in examples if (e.split, e.source) == ("test", source) and shows_lung(e)
+            ]
+            parts += [predict(open_model(fold), held, guard=False)] if held else []
+        predictions = joined(parts)
+        print(source, len(predictions.examples), text(key_figures(predictions)[SHOWN[0]]))
+
+
+if __name__ == "__main__":
+    ct_slice(Path(sys.argv[2]))
+    print(f"| Images | Count | {' | '.join(SHOWN)} |")
+    xray(Path(sys.argv[1], "xray"))
