@@ -130,7 +130,7 @@ def _folds(recipe: Recipe, examples: list[Example]) -> list[tuple[int, list[Exam
 def _held_out_scans(
     recipe: Recipe, member: ModelFolder, examples: list[Example], out: Path
 ) -> list[ScoredScan]:
-    parts = [(*_siblings([member], fold, own), own) for fold, own in _folds(recipe, examples)]
+    parts = [(_siblings([member], fold, own)[0], own) for fold, own in _folds(recipe, examples)]
     parts = parts or [(member, _unseen([member], examples, "val", "calibration"))]
     scans = [scan for model, own in parts for scan in _scored(model, own, out)]
     if not scans:
