@@ -35,6 +35,12 @@ def test_a_wrong_setting_says_why(setting, message):
         load_recipe("xvitcos-xray", parse_settings([setting]))
 
 
+def test_an_empty_file_is_no_recipe(tmp_path):
+    (tmp_path / "own.toml").touch()
+    with pytest.raises(UsageError, match="holds no settings"):
+        load_recipe(tmp_path / "own.toml")
+
+
 def test_short_keys_find_their_place():
     settings = [
         "epochs=2",
