@@ -142,6 +142,8 @@ def test_a_patient_on_both_sides_stops_it_before_it_starts(tmp_path):
     with pytest.raises(DataError, match="Patients in more than one split"):
         fit(load_recipe("xvitcos", SMALL), data, tmp_path / "run")
     assert not (tmp_path / "run/cache").exists()
+    mended = fit(load_recipe("xvitcos", SMALL, {"drop_leaks": True}), data, tmp_path / "run")
+    assert list(mended.task.train_indices) == [1, 2, 3, 4, 5, 6, 7]
 
 
 def test_unreadable_images_are_all_named_at_once(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from lunglens.audit.leaks import leaking_pairs, leaking_patients
 from lunglens.datasets import (
     Example,
     Split,
@@ -17,8 +18,11 @@ from lunglens.datasets import (
     with_splits,
 )
 from lunglens.errors import DataError
+from lunglens.preprocess import Grey
 from lunglens.study import Box
 from lunglens.training.recipe import DataPart, Recipe, Stage
+
+HELD_OUT_ORDER = ("train", "val", "calibration", "test")
 
 Pairs = Sequence[tuple[int, int]]
 
@@ -142,6 +146,16 @@ def _split_by_fold(examples: list[Example], recipe: Recipe, copies: Pairs) -> li
     if recipe.target.selects_on_validation:
         held[0 if recipe.fold is None else (recipe.fold + 1) % recipe.folds] = "val"
     return [replace(e, split=held.get(e.fold, "train")) for e in folded]
+
+
+def drop_leaks(data: TrainingSet, images: Grey | None) -> None:
+    """Keep a patient or image that is on several sides only on the most held-out of them."""
+    examples = data.examples
+    rank = [HELD_OUT_ORDER.index(example.split) for example in examples]
+    groups = [*leaking_patients(examples, "split"), *leaking_pairs(examples, images)]
+    dropped = {i for group in groups for i in group if rank[i] < max(rank[j] for j in group)}
+    data.examples = [replace(e, split=None) if i in dropped else e for i, e in enumerate(examples)]
+    data.notes.append(f"Left out {len(dropped):,} studies whose patient or image is held out too.")
 
 
 def without_test_split(data: TrainingSet) -> TrainingSet:

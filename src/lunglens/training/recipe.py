@@ -130,6 +130,7 @@ class Recipe(Strict):
     seed: int = Field(default=0, ge=0)
     pretrained: bool = True
     start_from: str | None = None
+    drop_leaks: bool = False
     folds: int | None = Field(default=None, ge=3)
     fold: int | None = Field(default=None, ge=0)  # train only the model that holds this fold out
     preprocessing: Preprocessing = Preprocessing()

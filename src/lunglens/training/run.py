@@ -14,7 +14,13 @@ from lunglens.models.folder import ModelFolder
 from lunglens.progress import say
 from lunglens.training import combining, run_folder
 from lunglens.training.curves import write_curves
-from lunglens.training.data import TrainingSet, assign_splits, gather, without_test_split
+from lunglens.training.data import (
+    TrainingSet,
+    assign_splits,
+    drop_leaks,
+    gather,
+    without_test_split,
+)
 from lunglens.training.finishing import held_out_answers, write_model
 from lunglens.training.image_learner import ImageLearner
 from lunglens.training.loop import StageRun, launch, predict
@@ -134,8 +140,11 @@ def _labels(recipe: Recipe, data: TrainingSet) -> list[str]:
 
 
 def _split_and_check(learner: Learner) -> None:
-    data = learner.data
-    require_no_leaks(data.examples, None)  # quick, so before any image is decoded
+    data, recipe = learner.data, learner.recipe
+    if not recipe.drop_leaks:
+        require_no_leaks(data.examples, None)  # quick, so before any image is decoded
     images = learner.prepare()
-    assign_splits(data, learner.recipe, same_image_pairs(data.examples, images))
+    assign_splits(data, recipe, same_image_pairs(data.examples, images))
+    if recipe.drop_leaks:
+        drop_leaks(data, images)
     require_no_leaks(data.examples, images)
