@@ -39,7 +39,7 @@ def input_of(grey: Grey, settings: Preprocessing, box: Box | None, *, picture: b
 
 
 def run_job(job: ImageJob | None) -> Input | None:
-    """Decode and prepare an X-ray or a CT slice. None holds the place of a study already answered."""
+    """Decode and prepare one image. None holds the place of a study already answered."""
     if job is None:
         return None
     grey = to_grey(job.study.image(), job.study.units, job.settings)
