@@ -16,7 +16,7 @@ import torch
 from benchmarks.harness import SHARED, Cost, Row, measure
 from lunglens.datasets import load_dataset
 from lunglens.models.folder import open_model
-from lunglens.networks.export import export_scores
+from lunglens.networks.export import MAP_IMAGES, export_maps, export_scores, settle_int8_map
 from lunglens.networks.image import load_image_network
 from lunglens.networks.onnx_graphs import save_weights
 from lunglens.preprocess import prepare, to_grey
@@ -69,17 +69,26 @@ def run(quick: bool) -> Iterator[Row]:
                 note=f"{used}; forced choice on {len(images)} test images",
                 **against,
             )
+        export_maps(network, Path(scratch), ["attribution"], int8_too=True)
+        maps = {
+            graph: each(
+                lambda x, graph=graph: both.run(graph, pixels=x, classes=np.ones(len(x), int))[0],
+                images[:MAP_IMAGES],
+            )
+            for graph in ("attribution", "attribution.int8")
+        }
+        likeness = settle_int8_map(
+            Path(scratch), "attribution", images[:MAP_IMAGES], lambda graph, _: maps[graph].output
+        )
+    for graph, cost in maps.items():
+        checked = f"; least r with float32 {likeness:.3f}" if "int8" in graph else ""
+        yield Row(
+            work=f"ViT-B/16, transformer attribution, {'int8' if checked else 'float32'}, a map",
+            ours=cost,
+            peer=f"{AUTHORS_PASSES} timm passes",
+            theirs=Cost(AUTHORS_PASSES * plain.seconds),
+            goal="3x",
+            note=f"{cost.seconds / plain.seconds:.1f} passes{checked}",
+        )
     starter = each(Engine(open_model("xray")).scores, images)
     yield Row(work="The starter `xray`, an image", ours=starter, goal="15x", **against)
-
-    attribution = each(
-        lambda x: engine.relevance(x, np.ones(len(x), int), "attribution"), images[:8]
-    )
-    yield Row(
-        work="ViT-B/16, transformer attribution, a map",
-        ours=attribution,
-        peer=f"{AUTHORS_PASSES} timm passes",
-        theirs=Cost(AUTHORS_PASSES * plain.seconds),
-        goal="3x",
-        note=f"{attribution.seconds / plain.seconds:.1f} passes",
-    )

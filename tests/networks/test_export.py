@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from lunglens.models.folder import WEIGHTS_FILE, open_model
+from lunglens.models.folder import WEIGHTS_FILE, open_model, seal
 from lunglens.networks import export
 from lunglens.networks.image import load_image_network
 from lunglens.networks.relevance import Relevance
@@ -78,3 +78,26 @@ def test_int8_needs_99_percent_of_enough_decisions(tmp_path, images, changed, us
     )
     assert (record.used, record.agreement) == (used, 1 - changed / images)
     assert (tmp_path / "scores.int8.onnx").exists() == used
+
+
+@pytest.mark.parametrize(
+    ("noise", "images", "kept"), [(0.02, 40, True), (1, 40, False), (0, 9, False)]
+)
+def test_an_int8_map_must_look_like_the_float32_one(tmp_path, noise, images, kept):
+    def draw(graph, pixels):
+        maps, errors = np.random.default_rng(0).random((2, len(pixels), 14, 14))
+        return maps + errors * noise * ("int8" in graph)
+
+    (tmp_path / "generic.int8.onnx").touch()
+    export.settle_int8_map(tmp_path, "generic", np.zeros((images, 1, 1), np.uint8), draw)
+    assert (tmp_path / "generic.int8.onnx").exists() == kept
+
+
+def test_a_wide_network_draws_its_maps_in_int8(tmp_path):
+    network = tiny_network(backbone_options={"depth": 1, "embed_dim": 384, "patch_size": 8})
+    spec = open_model(write_model(tmp_path, network, maps=())).spec
+    methods = export.export_maps(network, tmp_path, ["gradcam"], int8_too=True)
+    engine = Engine(seal(tmp_path, spec.model_copy(update={"map_methods": methods})))
+    exact = unit_range(engine.run("gradcam", pixels=IMAGES, classes=CLASSES)[0])
+    rounded = engine.relevance(IMAGES, CLASSES, "gradcam")
+    assert 0.9 < np.corrcoef(exact.ravel(), rounded.ravel())[0, 1] < 1 - 1e-9

@@ -218,8 +218,9 @@ def _likeness_with_shuffled_weights(
         # The same names and shapes give the same layout, which is what the graphs point into.
         save_file(shuffled, Path(folder) / WEIGHTS_FILE)
         engine = Engine(replace(model, path=Path(folder)))
+        for graph in model.path.glob("*.onnx"):
+            shutil.copyfile(graph, Path(folder) / graph.name)
         for method in model.spec.map_methods:
-            shutil.copyfile(model.path / f"{method}.onnx", Path(folder) / f"{method}.onnx")
             own, other = (
                 each - each.mean(axis=(1, 2), keepdims=True)
                 for each in (maps[method], engine.relevance(pixels, classes, method))

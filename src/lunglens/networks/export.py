@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from onnx import ModelProto
 from torch import nn
 
 from lunglens.models.spec import MapMethod, Quantisation
@@ -17,9 +18,12 @@ from lunglens.preprocess import Grey
 
 LEAST_AGREEMENT = 0.99
 FEWEST_IMAGES = 100  # on fewer, 99% agreement cannot be told from luck
+LEAST_MAP_LIKENESS = 0.95  # Pearson's r, on each of:
+MAP_IMAGES = 16
+NARROWEST_FOR_INT8_MAPS = 384  # below ViT-Small, loading the int8 graph costs more than it saves
 
-# Runs the named graph of the folder on images, and returns one decision for each.
-Decide = Callable[[str, Grey], NDArray[Any]]
+# Runs the named graph of the folder on images, and returns one decision, or one map, for each.
+RunGraph = Callable[[str, Grey], NDArray[Any]]
 
 
 def blank_images(size: int) -> torch.Tensor:
@@ -36,12 +40,10 @@ def export_scores(
 ) -> None:
     """Write scores.onnx and, if asked and the network gains from it, scores.int8.onnx."""
     traced = onnx_graphs.trace(network, {"pixels": blank_images(size)}, outputs)
-    onnx_graphs.save_graph(traced, folder, "scores")
-    if int8_too and (in_int8 := int8.quantised(traced, set(network.state_dict()))):
-        onnx_graphs.save_graph(in_int8, folder, "scores.int8")
+    _save(traced, network, folder, "scores", int8_too)
 
 
-def settle_int8(folder: Path, images: Grey, decide: Decide) -> Quantisation | None:
+def settle_int8(folder: Path, images: Grey, decide: RunGraph) -> Quantisation | None:
     """Keep the int8 graph only if it decides as float32 does on the validation images."""
     graph = folder / "scores.int8.onnx"
     if not graph.exists() or not len(images):
@@ -55,7 +57,12 @@ def settle_int8(folder: Path, images: Grey, decide: Decide) -> Quantisation | No
 
 
 def export_maps(
-    network: ImageNetwork, folder: Path, wanted: list[MapMethod], start: int = 0
+    network: ImageNetwork,
+    folder: Path,
+    wanted: list[MapMethod],
+    start: int = 0,
+    *,
+    int8_too: bool = False,
 ) -> list[MapMethod]:
     """Write one graph for each wanted map that the network can give, and return those."""
     possible = map_methods(network)
@@ -63,6 +70,27 @@ def export_maps(
     if methods:
         inputs = {"pixels": blank_images(network.size), "classes": torch.zeros(2, dtype=torch.long)}
         traced = onnx_graphs.trace(Relevance(network, start=start), inputs, possible)
+        int8_too &= network.encoder.width >= NARROWEST_FOR_INT8_MAPS
         for method in methods:
-            onnx_graphs.save_graph(onnx_graphs.only_output(traced, method), folder, method)
+            _save(onnx_graphs.only_output(traced, method), network, folder, method, int8_too)
     return methods
+
+
+def settle_int8_map(folder: Path, method: MapMethod, images: Grey, draw: RunGraph) -> float | None:
+    """Keep a map's int8 graph only if it draws what float32 does. Return their least likeness."""
+    graph = folder / f"{method}.int8.onnx"
+    if not graph.exists():
+        return None
+    images = images[:: max(1, len(images) // MAP_IMAGES)][:MAP_IMAGES]
+    pairs = zip(draw(method, images), draw(graph.stem, images), strict=True)
+    with np.errstate(invalid="ignore"):  # a flat map has no likeness, and fails
+        likeness = float(np.min([np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in pairs]))
+    if not (likeness >= LEAST_MAP_LIKENESS and len(images) == MAP_IMAGES):
+        graph.unlink()
+    return likeness
+
+
+def _save(graph: ModelProto, network: nn.Module, folder: Path, name: str, int8_too: bool) -> None:
+    onnx_graphs.save_graph(graph, folder, name)
+    if int8_too and (in_int8 := int8.quantised(graph, set(network.state_dict()))):
+        onnx_graphs.save_graph(in_int8, folder, f"{name}.int8")

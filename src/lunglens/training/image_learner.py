@@ -108,10 +108,11 @@ class ImageLearner(Learner):
         assert self.network is not None
         network = self.network.cpu().eval()
         onnx_graphs.save_weights(network, folder, settings.store)
-        export.export_scores(
-            network, network.size, folder, int8_too=settings.int8 and bool(self._held_out())
+        int8 = settings.int8 and bool(self._held_out())
+        export.export_scores(network, network.size, folder, int8_too=int8)
+        methods = export.export_maps(
+            network, folder, settings.maps, settings.map_start, int8_too=int8
         )
-        methods = export.export_maps(network, folder, settings.maps, settings.map_start)
         return {"architecture": network.architecture, "map_methods": methods}
 
     def guard(self, folder: Path) -> GuardRecord | None:
@@ -133,13 +134,20 @@ class ImageLearner(Learner):
                 [hash((row.argmax(), *kept)) for row, kept in zip(chances, left, strict=True)]
             )
 
+        def draw(graph: str, images: Grey) -> Any:
+            classes = engine.run("scores", pixels=images)[0].argmax(axis=1)
+            return engine.run(graph, pixels=images, classes=classes)[0]
+
         held_out = self._held_out()
         settled: dict[str, Any] = {}
         if len(spec.map_methods) > 1 and held_out:
             say("Choosing the default heatmap")
             best = best_map_method(model.path, self.data.at(held_out), self.data.boxes)
             settled["map_methods"] = sorted(spec.map_methods, key=lambda method: method != best)
-        # Last, since it may delete a graph, and the folder then fails its check until it is sealed.
+        # Last, since it may delete graphs, and the folder then fails its check until it is sealed.
         spread = held_out[:: len(held_out) // MOST_INT8_IMAGES + 1]
-        settled["quantisation"] = export.settle_int8(model.path, self.layers[spread, 0], decide)
+        images = self.layers[spread, 0]
+        settled["quantisation"] = export.settle_int8(model.path, images, decide)
+        for method in spec.map_methods:
+            export.settle_int8_map(model.path, method, images, draw)
         return settled
