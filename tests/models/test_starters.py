@@ -48,7 +48,7 @@ def test_the_real_radiograph_gets_its_report_without_torch(tmp_path):
     printed, imported = run_cli("screen", radiograph, "--json", "--out", tmp_path)
     result = json.loads(printed)
     assert result["model"]["name"] == "xray"
-    assert "normal" in result["possible"] or result["status"] == "uncertain"
+    assert result["possible"] == ["pneumonia", "covid"]  # it shows rounded opacities
     assert (tmp_path / result["heatmap"]).stat().st_size
     assert not imported & HEAVY
 
@@ -65,7 +65,7 @@ def test_real_dicom_xrays_are_never_given_the_wrong_answer(shared):
     for result in results:
         truth = "normal" if "normal-" in result.source else "pneumonia"
         assert truth in result.possible
-    assert any(result.status == "decided" for result in results)
+    assert sum("normal" not in result.possible for result in results) >= 2
 
 
 def test_a_single_ct_slice_goes_to_its_own_starter(shared):
