@@ -26,6 +26,8 @@ TIMEOUT_S = 300.0  # for one item; a whole compressed scan on a busy machine tak
 MOST_WORKERS = 8  # by default; each costs memory, and the disk is the limit by then
 AHEAD_PER_WORKER = 16  # enough to have the next batch ready while the consumer scores one
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# Otherwise glibc hands back each image's arrays, and has to fault them in again.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(96 << 20)}
 
 
 def _serve(connection: Connection, preload: Sequence[str]) -> None:
@@ -60,7 +62,7 @@ class _Worker:
     def __init__(self, preload: Sequence[str]) -> None:
         self.connection, theirs = Pipe()
         self.process = LokyProcess(
-            target=_serve, args=(theirs, preload), daemon=True, env=ONE_THREAD
+            target=_serve, args=(theirs, preload), daemon=True, env=ONE_THREAD | KEEP_MEMORY
         )
         self.process.start()
         theirs.close()

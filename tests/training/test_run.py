@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -89,7 +90,11 @@ def test_training_and_screening_give_the_same_scores(learned, planted, tmp_path)
 
 def test_a_killed_run_resumes_to_the_very_same_weights(planted, tmp_path):
     settings = {"epochs": 30, "checkpoint_seconds": 0, "keep": "best", "patch_drop": 0.25}
-    with subprocess.Popen(command(planted, tmp_path / "killed", **settings)) as process:
+    # Sums round differently with another number of threads.
+    threads = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    with subprocess.Popen(
+        command(planted, tmp_path / "killed", **settings), env=threads
+    ) as process:
         while not list(tmp_path.glob("killed/checkpoints/*.safetensors")):
             assert process.poll() is None
             time.sleep(0.02)

@@ -4,23 +4,29 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from functools import partial
 from typing import Any
 
+import loky
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
 from lunglens.errors import ModelError, UsageError
-from lunglens.models.folder import ModelFolder
+from lunglens.models.folder import WEIGHTS_FILE, ModelFolder
 from lunglens.models.spec import MapMethod
 from lunglens.preprocess import Grey
 
 Floats = NDArray[np.float32]
 
 CUDA = "CUDAExecutionProvider"
-CPU_BATCH = 2  # larger batches fall out of the cache and run slower
+CPU_BATCH = 2  # for one thread; larger batches fall out of the cache and run slower
+# In a smaller network the operators are too brief to share, so each core takes its own images.
+SHARED_OPERATORS_FROM_BYTES = 200e6
 CUDA_BATCH = 32
+MOST_THREADS = 16  # by default; each costs memory, and decoding is the limit by then
 
 onnxruntime.disable_telemetry_events()
 _starting_cuda = threading.Lock()
@@ -34,10 +40,16 @@ class Engine:
         self._on_cuda = CUDA in onnxruntime.get_available_providers()
         self._sessions: dict[str, onnxruntime.InferenceSession] = {}
         self._loading = threading.Lock()
+        size = sum(file.stat().st_size for file in folder.path.glob(WEIGHTS_FILE))
+        shares_operators = self._on_cuda or size >= SHARED_OPERATORS_FROM_BYTES
+        cores = _thread_count()
+        self._lanes, self._operator_threads = (1, cores) if shares_operators else (cores, 1)
+        self._pool = ThreadPoolExecutor(self._lanes, "lunglens-network")
 
     @property
     def batch_size(self) -> int:
-        return CUDA_BATCH if self._on_cuda else CPU_BATCH
+        """How many images keep all of the hardware busy."""
+        return CUDA_BATCH if self._on_cuda else CPU_BATCH * self._lanes
 
     @property
     def scores_graph(self) -> str:
@@ -70,13 +82,13 @@ class Engine:
         """Run a graph over inputs of any length, and return its outputs."""
         session = self.session(graph)
         count = len(next(iter(inputs.values())))
-        batches = [
-            session.run(
-                None,
-                {name: values[start : start + self.batch_size] for name, values in inputs.items()},
-            )
-            for start in range(0, count, self.batch_size)
+        step = self.batch_size if self._lanes == 1 else 1
+        feeds = [
+            {name: values[start : start + step] for name, values in inputs.items()}
+            for start in range(0, count, step)
         ]
+        spread = self._pool.map if min(len(feeds), self._lanes) > 1 else map
+        batches = list(spread(partial(session.run, None), feeds))
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
     def session(self, graph: str) -> onnxruntime.InferenceSession:
@@ -89,7 +101,7 @@ class Engine:
     def _load(self, graph: str) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = _thread_count()
+        options.intra_op_num_threads = self._operator_threads
         # Spinning between runs would take the cores from the processes that decode.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # TF32 rounds to ten bits, which is enough to change an answer.
@@ -105,9 +117,9 @@ class Engine:
 
 
 def _thread_count() -> int:
-    """OpenMP's variable may be empty or a list such as `4,2`. Zero leaves the choice open."""
+    """OpenMP's variable may be empty or a list such as `4,2`."""
     first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(first) if first.isdecimal() else 0
+    return (int(first) if first.isdecimal() else 0) or min(loky.cpu_count(), MOST_THREADS)
 
 
 @contextmanager
