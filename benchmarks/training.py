@@ -1,7 +1,6 @@
 """Time to a plain PyTorch loop's validation F1, with the same network, data and optimiser."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -72,6 +71,21 @@ def full_size(folder: Path, every: int) -> list[Example]:
     return [replace(example, path=folder / example.path.name) for example in chosen]
 
 
+def trained(folder: Path, name: str, **settings: float) -> pd.DataFrame:
+    """Return each validation of a run, with the seconds from its start, decoding included."""
+    stage = {"batch_size": BATCH, "learning_rate": RATE, "balance": "none", "keep": "last"}
+    recipe = Recipe.model_validate(
+        {
+            "architecture": {"backbone": BACKBONE, "dropout": 0},
+            "augmentation": {"flip": True, "rotation_degrees": DEGREES},
+            "stages": {"target": stage | settings},
+        }
+    )
+    whole = measure(lambda: fit(recipe, folder / "data.csv", folder / name)).seconds
+    history = pd.read_csv(folder / name / "history.csv")
+    return history.assign(seconds=history.seconds + whole - history.seconds.iloc[-1])
+
+
 def run(quick: bool) -> Iterator[Row]:
     epochs = 1 if quick else 3
     with tempfile.TemporaryDirectory() as scratch:
@@ -79,28 +93,22 @@ def run(quick: bool) -> Iterator[Row]:
         examples = full_size(folder, 20 if quick else 1)
         write_manifest(examples, folder / "data.csv")
         plain = measure(lambda: plain_loop(examples, epochs))
-        stage = {"epochs": epochs, "batch_size": BATCH, "learning_rate": RATE}
-        recipe = Recipe.model_validate(
-            {
-                "architecture": {"backbone": BACKBONE, "dropout": 0},
-                "augmentation": {"flip": True, "rotation_degrees": DEGREES},
-                "stages": {"target": stage | {"balance": "none", "keep": "last"}},
-            }
-        )
-        start = time.perf_counter()
-        fit(recipe, folder / "data.csv", folder / "run")
-        seconds = time.perf_counter() - start
-        history = pd.read_csv(folder / "run/history.csv")
-    scores = f"macro F1 {history.val_macro_f1.iloc[-1]:.3f}, the loop's {plain.output:.3f}"
+        same = trained(folder, "same", epochs=epochs).iloc[-1]
+        longer = trained(folder, "longer", epochs=2 * epochs, patch_drop=0.5)
     against = {"peer": "plain PyTorch loop", "theirs": plain}
-    yield Row(work=f"ViT-Tiny, {epochs} epochs", ours=Cost(seconds), note=scores, **against)
-    reached = history[history.val_macro_f1 >= plain.output]
-    if len(reached):
-        saved = (history.step.iloc[-1] - reached.step.iloc[0]) / history.step.iloc[-1]
-        to_f1 = Cost(seconds - saved * history.seconds.iloc[-1])
-        note = f"after epoch {reached.epoch.iloc[0]:.0f}"
-        yield Row(work="To the loop's last F1", ours=to_f1, goal="2x", note=note, **against)
-    else:
-        yield Row(
-            work="To the loop's last F1", ours=Cost(float("inf")), goal="2x", note="not reached"
-        )
+    yield Row(
+        work=f"ViT-Tiny, {epochs} epochs, the same settings",
+        ours=Cost(same.seconds),
+        note=f"macro F1 {same.val_macro_f1:.3f}, the loop's {plain.output:.3f}",
+        **against,
+    )
+    reached = longer[longer.val_macro_f1 >= plain.output]
+    stop = reached.iloc[0] if len(reached) else longer.iloc[-1]
+    yield Row(
+        work=f"To the loop's F1, with half the patches and up to {2 * epochs} epochs",
+        ours=Cost(stop.seconds),
+        goal="2x",
+        note=f"{'' if len(reached) else 'NOT reached: '}{stop.val_macro_f1:.3f} "
+        f"after epoch {stop.epoch:.0f}",
+        **(against if len(reached) else {}),
+    )

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -90,22 +89,21 @@ def test_training_and_screening_give_the_same_scores(learned, planted, tmp_path)
 
 def test_a_killed_run_resumes_to_the_very_same_weights(planted, tmp_path):
     settings = {"epochs": 30, "checkpoint_seconds": 0, "keep": "best", "patch_drop": 0.25}
-    # Sums round differently with another number of threads.
-    threads = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-    with subprocess.Popen(
-        command(planted, tmp_path / "killed", **settings), env=threads
-    ) as process:
+    with subprocess.Popen(command(planted, tmp_path / "killed", **settings)) as process:
         while not list(tmp_path.glob("killed/checkpoints/*.safetensors")):
             assert process.poll() is None
             time.sleep(0.02)
         time.sleep(0.3)
         process.kill()
     assert not (tmp_path / "killed/history.csv").exists()
-    recipe = load_recipe("xvitcos", SMALL, settings, {"checkpoint_seconds": 99})
+    settings["checkpoint_seconds"] = 99
+    for name in ("whole", "killed"):
+        done = subprocess.run(command(planted, tmp_path / name, **settings), capture_output=True)
+    assert b"resuming at step" in done.stderr
     resumed, whole = (
-        weights(fit(recipe, planted, tmp_path / name)) for name in ("killed", "whole")
+        (tmp_path / name / "model/weights.safetensors").read_bytes() for name in ("killed", "whole")
     )
-    torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
+    assert resumed == whole
 
 
 def test_two_processes_report_the_validation_figures_of_one(planted, tmp_path):

@@ -19,6 +19,8 @@ NOISE_LAG, NOISE_CORRELATION = 4, 0.15  # rows this far apart are alike in any a
 # Eight poses are eight chances for a wrong image to pass, so a changed one must pass clearly.
 RIGHTING_MARGIN = 8
 SURE_MARGIN = 10  # an image that passes by less gets a second opinion
+# A slice that passes by less must show more lung than a brain's ventricles can pass for.
+BARE_MARGIN, PLAIN_LUNG = 3, 0.06
 
 BLANK = "The image is blank."
 NOISE = "The image shows noise, not anatomy."
@@ -85,7 +87,8 @@ def admit_slice(guard: Guard, pixels: Grey) -> Admission:
     if margin < 0 or (margin < SURE_MARGIN and _is_ct(pixels) is False):
         return Admission(UNLIKE_SLICE)
     # Chest scans run on into the belly, so a model's own slices include some that resemble a head.
-    if margin < SURE_MARGIN and lung_share(pixels) < LEAST_LUNG:
+    least_lung = PLAIN_LUNG if margin < BARE_MARGIN else LEAST_LUNG
+    if margin < SURE_MARGIN and lung_share(pixels) < least_lung:
         return Admission(NO_LUNG)
     return Admission()
 
