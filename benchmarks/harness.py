@@ -37,7 +37,13 @@ class Row:
 
 def measure(work: Callable[[], Any] | Sequence[str | Path], repeats: int = 1) -> Cost:
     """Return the median cost of a call in this process, or of a command from a cold start."""
-    costs = [_call(work) if callable(work) else _command(work) for _ in range(repeats)]
+    if callable(work):
+        costs = [_call(work) for _ in range(repeats)]
+    else:
+        costs = [_command(work, watch=True)]
+        if repeats > 1:  # watching memory takes CPU time from a brief command, so time it apart
+            memory = costs[0].megabytes
+            costs = [_command(work, watch=False)._replace(megabytes=memory) for _ in range(repeats)]
     middle = statistics.median_low(cost.seconds for cost in costs)
     return next(cost for cost in costs if cost.seconds == middle)
 
@@ -48,13 +54,14 @@ def _call(work: Callable[[], Any]) -> Cost:
     return Cost(time.perf_counter() - start, None, output)
 
 
-def _command(command: Sequence[str | Path]) -> Cost:
+def _command(command: Sequence[str | Path], *, watch: bool) -> Cost:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0
-        process = psutil.Popen([str(part) for part in command], stdout=output, stderr=errors)
-        while process.poll() is None:
-            peak = max(peak, _resident(process))
+        process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=errors)
+        while watch and process.poll() is None:
+            peak = max(peak, _resident(process.pid))
             time.sleep(SAMPLE_EVERY_S)
+        process.wait()
         seconds = time.perf_counter() - start
         output.seek(0)
         errors.seek(0)
@@ -64,8 +71,9 @@ def _command(command: Sequence[str | Path]) -> Cost:
         return Cost(seconds, peak / 1e6, printed)
 
 
-def _resident(process: psutil.Process) -> int:
+def _resident(pid: int) -> int:
     try:
+        process = psutil.Process(pid)
         return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
     except psutil.Error:  # one of them has just ended
         return 0

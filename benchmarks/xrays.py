@@ -34,7 +34,7 @@ def write_xrays(folder: Path, count: int) -> Path:
 
 
 def run(quick: bool) -> Iterator[Row]:
-    repeats = 1 if quick else 3
+    repeats = 5
     with tempfile.TemporaryDirectory() as scratch:
         out = ("--out", Path(scratch, "out"))
         yield Row(work="`--help`", ours=measure([*LUNGLENS, "--help"], repeats))
