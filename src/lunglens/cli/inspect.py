@@ -1,7 +1,6 @@
 """lunglens inspect"""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -9,10 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
+from lunglens.cli.sources import AsKind, Paths, require_any
 from lunglens.errors import LungLensError, UsageError
-from lunglens.study import Kind, LeftOut, Rejected, Study
+from lunglens.study import LeftOut, Rejected, Study
 
 NOT_ALL_READ = 1
 STYLES = {"study": "green", "refused": "yellow", "error": "red", "left-out": "dim"}
@@ -21,18 +21,8 @@ Found = Study | Rejected | LeftOut
 
 
 def inspect(
-    paths: Annotated[
-        list[Path],
-        Argument(
-            metavar="PATH", help="DICOM, NIfTI or picture files, folders or zips.", readable=False
-        ),
-    ],
-    kind: Annotated[
-        Kind | None,
-        Option(
-            "--as", metavar="KIND", help="xray, ct-slice or ct-scan, where the files do not say."
-        ),
-    ] = None,
+    paths: Paths,
+    kind: AsKind = None,
     pictures: Annotated[
         Path | None,
         Option(metavar="DIR", help="Also decode each study, and save what the model will see."),
@@ -56,8 +46,7 @@ def inspect(
     from lunglens.progress import with_progress
     from lunglens.read import find_studies
 
-    if not any(map(os.path.lexists, paths)):
-        raise UsageError(f"{paths[0]}: no such file or folder.")
+    require_any(paths)
     if model and not pictures:
         raise UsageError("--model only matters with --pictures.")
     found = list(with_progress(find_studies(paths, kind=kind), "Reading headers"))

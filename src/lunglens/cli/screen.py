@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from lunglens.cli.extras import require_extra
+from lunglens.cli.sources import AsKind, Paths, require_any
 from lunglens.errors import UsageError
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.study import Kind, LeftOut, Rejected, Study
@@ -31,14 +32,7 @@ Found = Study | Rejected | LeftOut
 
 
 def screen(
-    paths: Annotated[
-        list[Path],
-        Argument(
-            metavar="PATH",
-            help="DICOM, NIfTI or picture files, folders or zips.",
-            readable=False,
-        ),
-    ],
+    paths: Paths,
     model: Annotated[
         str | None,
         Option(
@@ -47,12 +41,7 @@ def screen(
             show_default="the starter for each study",
         ),
     ] = None,
-    kind: Annotated[
-        Kind | None,
-        Option(
-            "--as", metavar="KIND", help="xray, ct-slice or ct-scan, where the files do not say."
-        ),
-    ] = None,
+    kind: AsKind = None,
     out: Annotated[
         Path | None,
         Option(
@@ -202,8 +191,7 @@ def _find(
     """Return all that is found, and the number of studies if known. There is at least one."""
     from lunglens.read import find_studies
 
-    if not any(map(os.path.lexists, paths)):
-        raise UsageError(f"{paths[0]}: no such file or folder.")
+    require_any(paths)
     found = left_out.passing(find_studies(paths, kind=kind))
     ahead: list[Found] = []
     studies, enough = 0, MOST_COUNTED if sys.stderr.isatty() else 1
