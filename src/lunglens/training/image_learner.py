@@ -49,9 +49,9 @@ class ImageLearner(Learner):
         settings = self.recipe.stages[stage]
         outputs = self.labels
         if settings.task == "findings":
-            outputs = settings.findings or finding_names(self.data.at(self.data.indices(stage)))
-            if not finding_names(self.data.at(self.data.indices(stage))):
+            if not (named := finding_names(self.data.at(self.data.indices(stage)))):
                 raise DataError(f"the stage '{stage}' learns findings, but its data names none.")
+            outputs = settings.findings or named
         network = self._with_head(outputs)
         taught = self._teacher_logits(stage) if settings.task == "distil" else None
         return ImageTask(network, self.recipe, stage, self.data, self.layers, outputs, taught)
