@@ -10,7 +10,8 @@ import numpy as np
 
 from lunglens import read
 from lunglens.errors import ReadError
-from lunglens.models.spec import MapMethod, ModelSpec
+from lunglens.models.map_method import MapMethod
+from lunglens.models.spec import ModelSpec
 from lunglens.read.files import failed
 from lunglens.read.memory import ARRAY_SOURCE
 from lunglens.result import Result

@@ -8,10 +8,11 @@ from PIL import Image, ImageFilter
 from pydantic import BaseModel, ConfigDict, Field
 
 from lunglens.errors import ReadError
-from lunglens.study import Box, Pixels, Units
+from lunglens.study import Box, Pixels, Study, Units
 
 Grey: TypeAlias = NDArray[np.uint8]
 
+LEAST_READ_SIDE = 700  # enough for a report's picture, so that one decoding serves both
 BODY_SEARCH_SIDE = 128  # the body's outline needs no more
 TISSUE_GREY = 140  # about -530 HU in a lung window: above lung and air, below fat
 SMALLEST_BODY_PART = 0.25  # of the largest piece; the couch and cables are smaller
@@ -46,6 +47,12 @@ def to_grey(pixels: Pixels, units: Units, settings: Preprocessing) -> Grey:
         scaled = pixels * np.float32(255)
     scaled += np.float32(0.5)
     return np.clip(scaled, 0, 255, out=scaled).astype(np.uint8)
+
+
+def read_grey(study: Study, settings: Preprocessing) -> tuple[Grey, tuple[int, int]]:
+    """Decode an image no larger than is of use, and return it with its shape in the file."""
+    pixels, full_shape = study.shrunk(max(LEAST_READ_SIDE, 2 * settings.size))
+    return to_grey(pixels, study.units, settings), full_shape
 
 
 def resize(grey: Grey, width: int, height: int) -> Grey:

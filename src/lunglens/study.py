@@ -25,6 +25,17 @@ class Box(NamedTuple):
     bottom: int
 
 
+class Shrunk(NamedTuple):
+    """An image that may be smaller than its file has it."""
+
+    pixels: Pixels
+    full_shape: tuple[int, int]
+
+    @classmethod
+    def whole(cls, pixels: Pixels) -> "Shrunk":
+        return cls(pixels, (pixels.shape[0], pixels.shape[1]))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Geometry:
     """Where the pixels lie in the body."""
@@ -74,6 +85,13 @@ class Study:
     def image(self) -> Pixels:
         """Decode an X-ray or a single CT slice. Raises ReadError."""
         return next(self.decoder([0]))
+
+    def shrunk(self, least_side: int) -> Shrunk:
+        """Like `image`, but a large X-ray is halved while both sides stay this long: quicker."""
+        shrink = getattr(self.decoder, "shrunk", None)
+        if self.kind != "xray" or self.box or not shrink:  # a box counts the file's own pixels
+            return Shrunk.whole(self.image())
+        return shrink(least_side)
 
 
 @dataclass(frozen=True, kw_only=True)

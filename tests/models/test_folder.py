@@ -4,7 +4,9 @@ import shutil
 import pytest
 
 from lunglens.errors import ModelError
-from lunglens.models.folder import open_model
+from lunglens.models.folder import WEIGHTS_FILE, open_model, seal
+from lunglens.models.members import open_members
+from lunglens.models.spec import Member
 
 
 @pytest.fixture
@@ -54,3 +56,13 @@ def test_a_description_cannot_name_a_file_outside_its_folder(copy, name):
     (copy / "model.json").write_text(json.dumps(spec))
     with pytest.raises(ModelError, match="outside its folder"):
         open_model(copy)
+
+
+def test_a_model_that_shared_an_earlier_starter_opens_once_that_is_copied_in(tiny_model, tmp_path):
+    weights = open_model(tiny_model).spec.files[WEIGHTS_FILE]
+    members = [Member(name="ct-slice", starter_weights=weights)]
+    stored = seal(tmp_path, open_model("ct-scan").spec.model_copy(update={"members": members}))
+    with pytest.raises(ModelError, match="Copy lunglens/models/starters/ct-slice from the release"):
+        open_members(stored)
+    shutil.copytree(tiny_model, tmp_path / "members/0")
+    assert [member.spec.name for member in open_members(open_model(tmp_path))] == ["tiny"]

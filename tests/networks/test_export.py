@@ -21,6 +21,7 @@ def wide_model(tmp_path_factory):
     network = tiny_network(backbone_options={"depth": 2, "patch_size": 8})
     folder = write_model(tmp_path_factory.mktemp("wide"), network, maps=(), store="float16")
     export.export_scores(network, SIZE, folder, int8_too=True)
+    (folder / "scores.int8-0.onnx").rename(folder / "scores.int8.onnx")
     return open_model(folder)
 
 
@@ -70,14 +71,33 @@ def test_weights_are_stored_once_and_graphs_name_no_folder(wide_model):
     ("images", "changed", "used"), [(200, 2, True), (200, 3, False), (50, 0, False)]
 )
 def test_int8_needs_99_percent_of_enough_decisions(tmp_path, images, changed, used):
-    (tmp_path / "scores.int8.onnx").touch()
+    (tmp_path / "scores.int8-0.onnx").touch()
     record = export.settle_int8(
         tmp_path,
         np.zeros((images, 1, 1), np.uint8),
         lambda graph, _: np.arange(images) < (changed if "int8" in graph else 0),
     )
     assert (record.used, record.agreement) == (used, 1 - changed / images)
-    assert (tmp_path / "scores.int8.onnx").exists() == used
+    assert [file.name for file in tmp_path.iterdir()] == ["scores.int8.onnx"] * used
+
+
+def test_the_quickest_int8_graph_that_passes_is_kept(tmp_path):
+    changed = {"scores": 0} | dict(zip(export.INT8_TRIALS, (9, 3, 2, 0, 0), strict=True))
+    for name in export.INT8_TRIALS:
+        (tmp_path / f"{name}.onnx").write_text(name)
+    record = export.settle_int8(
+        tmp_path, np.zeros((200, 1, 1), np.uint8), lambda graph, _: np.arange(200) < changed[graph]
+    )
+    assert (record.used, record.agreement) == (True, 0.99)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["scores.int8-2"]
+
+
+def test_sparing_the_first_products_brings_int8_closer(wide_model):
+    exact, whole, spared = (
+        Engine(wide_model).run(graph, pixels=IMAGES)[1]
+        for graph in ("scores", "scores.int8", "scores.int8-4")
+    )
+    assert 0 < np.abs(spared - exact).mean() < 0.8 * np.abs(whole - exact).mean()
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,7 @@ def test_kind_says_what_pictures_are(server):
         ("/etc/root.png", "etc/root.png"),
         ('<img src=x onerror="alert(1)">?.png', '<img src=x onerror="alert(1)">?.png'),
         ("胸部 100%.png", "胸部 100%.png"),
+        ("scan./NUL.png", "scan./NUL.png"),
         ("'); DROP TABLE studies;--.png", "'); DROP TABLE studies;--.png"),
     ],
 )
@@ -127,6 +128,13 @@ def test_no_name_leaves_its_folder(name):
     assert not path.is_absolute()
     assert all(part.strip(". ") and len(part.encode()) < 256 for part in path.parts)
     assert PurePosixPath(str(path).replace("\\", "/").replace(":", "/").replace("\0", "/")) == path
+
+
+@pytest.mark.parametrize("name", ["NUL", "con.png", "Com1 .dcm", "a.png.", "a.png "])
+def test_no_name_means_something_else_to_windows(name):
+    stored = safe_path(name).name
+    assert stored.split(".")[0].strip().upper() not in ("NUL", "CON", "COM1")
+    assert stored == stored.rstrip(". ")
 
 
 def test_the_worklist_sorts_filters_and_pages(server):

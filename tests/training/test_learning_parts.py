@@ -32,7 +32,7 @@ def test_no_augmentation_changes_nothing():
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(Augmentation.model_fields) - {"chance", "blank_outside_body"})
+    "name", sorted(set(Augmentation.model_fields) - {"chance", "blank_outside_body", "opacities"})
 )
 def test_each_change_does_something_and_stays_in_range(name):
     torch.manual_seed(0)
@@ -87,3 +87,23 @@ def test_uncertain_and_blank_findings(uncertain, blank, expected):
     example = Example(path=Path("a"), findings={"a": 1, "b": 0, "c": -1, "d": None})
     stage = Stage(uncertain=uncertain, blank=blank)
     np.testing.assert_equal(losses.finding_targets([example], "abcd", stage)[0], expected)
+
+
+def test_a_partial_label_leans_to_the_class_that_it_mostly_stands_for():
+    truth, unlikely = torch.tensor([[[1, 1, 0]], [[0, 1, 0]]], dtype=torch.bool)
+    usual, other, wrong = (
+        losses.label_loss(9 * sure[None], truth, torch.ones_like(truth), unlikely=unlikely)
+        for sure in torch.eye(3)
+    )
+    assert usual < 0.01 < other < wrong / 4
+
+
+def test_a_source_without_normals_teaches_only_not_to_be_sure_of_normal():
+    held = torch.tensor([[False, True, True]])
+
+    def loss(normal, held=held):
+        logits = torch.tensor([[normal, (1 - normal) / 2, (1 - normal) / 2]]).log()
+        return losses.unheld_loss(logits, held, 0.75)
+
+    assert loss(0.1) == loss(0.74) == loss(0.99, torch.ones_like(held)) == 0
+    assert 0 < loss(0.76) < loss(0.99)

@@ -48,6 +48,7 @@ def test_the_starter_adapts_to_a_planted_lesion_and_its_maps_find_it(tmp_path):
     settings = {"epochs": 4, "batch_size": 8, "patch_drop": 0, "maps": ["attribution", "generic"]}
     model = train(load_recipe("adapt", settings, {"warmup_epochs": 0.3}), data, tmp_path / "run")
     assert not model.spec.quantisation.used  # too few images to show that it is safe
+    assert model.spec.card.youngest_age_years == 16
     images = [phantoms.xray((72, 64), seed=500 + n, lesion=lesion_of(n)) for n in range(16)]
     for method in settings["maps"]:
         results = lunglens.screen(images, model=model.path, kind="xray", map_method=method)
@@ -181,17 +182,23 @@ def test_a_student_learns_from_its_teacher_and_not_from_wrong_labels(learned, tm
     assert np.mean(predictions.truth.argmax(axis=1) != predictions.forced) > 0.85
 
 
-def test_cross_validation_scores_each_patient_once_by_a_model_that_never_saw_them(
-    planted, tmp_path
-):
-    model = train(load_recipe("xvitcos", SMALL, {"folds": 3}), planted, tmp_path)
+def test_cross_validation_scores_each_patient_once_by_a_model_that_never_saw_them(tmp_path):
+    data = write_data(tmp_path, source=lambda number: "A/B" if number < 30 else "c")
+    with pytest.raises(DataError, match="The data has: A/B, c"):
+        train(load_recipe("xvitcos", SMALL, {"folds": 3, "leave_out": ["d"]}), data, tmp_path)
+    model = train(load_recipe("xvitcos", SMALL, {"folds": 3, "leave_out": ["a/b"]}), data, tmp_path)
     held = [
         {e.patient for e in load_dataset(split).examples if e.split == "test"}
         for split in tmp_path.glob("folds/*/split.csv")
     ]
     assert sum(map(len, held)) == len(set().union(*held)) == 120
     assert model.spec.calibration.patients == 120
-    assert {figure.data for figure in model.spec.card.results} == {"cross-validation"}
+    counts = {each.data: each.count for each in model.spec.card.results if each.name == "Accuracy"}
+    assert counts["cross-validation"] == 120
+    assert counts["a/b, by a sibling that never saw that source"] == 30
+    (sibling,) = tmp_path.glob("sources/*/model")
+    assert open_model(sibling).spec.training_data.sources == ["c"]
+    assert model.spec.quantisation is None
 
 
 def test_a_grid_gives_intervals_and_resumes_without_training_again(planted, tmp_path):

@@ -59,6 +59,7 @@ def scans(tmp_path_factory):
     for number in range(42):
         path = phantoms.write_slice_pictures(folder / str(number), scan(number))
         known = {"patient": f"p{number}", "fold": number // 2 % 3}
+        known["source"] = "here" if number < 34 else "there"
         label = "covid" if number % 2 else "normal"
         whole.append(Example(path=path, label=label, **known))
         slices += [Example(path=path / "7.png", label=label, **known)]
@@ -129,9 +130,11 @@ def test_a_trained_model_is_not_overwritten_by_one_made_of_others(runs, scans):
 def test_a_slice_model_is_pooled_and_judged_by_the_siblings_that_held_each_fold_out(
     scans, tmp_path
 ):
-    settings = {"kind": "ct-slice", "labels": [], "folds": 3, "maps": [], "patch_drop": 0}
-    run.train(load_recipe("xvitcos", SMALL, settings), scans / "slices.csv", tmp_path / "slices")
-    recipe = load_recipe("scan-from-slices", {"members": [str(tmp_path / "slices")], "folds": 3})
+    settings = {"kind": "ct-slice", "labels": [], "maps": [], "patch_drop": 0}
+    siblings = {"folds": 3, "leave_out": ["there"]}
+    recipe = load_recipe("xvitcos", SMALL, settings, siblings)
+    run.train(recipe, scans / "slices.csv", tmp_path / "slices")
+    recipe = load_recipe("scan-from-slices", {"members": [str(tmp_path / "slices")]}, siblings)
     model = run.train(recipe, scans / "scans.csv", tmp_path / "scans")
     assert [result.label for result in screen(model.path)] == ["normal", "covid"] * 4
     scores = {
@@ -141,10 +144,12 @@ def test_a_slice_model_is_pooled_and_judged_by_the_siblings_that_held_each_fold_
     }
     assert min(scores["central 40%"], scores["8 slices of each scan"]) > 0.9
     assert scores["scan length alone"] < 0.5
+    left_out = {e.name: e for e in model.spec.card.results if e.data.startswith("there, by a")}
+    assert (left_out["Accuracy"].count, left_out["Accuracy"].value) == (8, 1)
 
     folds = tmp_path / "slices/folds"
     shutil.copytree(folds / "1/model", folds / "0/model", dirs_exist_ok=True)
-    with pytest.raises(DataError, match="learned from scans of that fold"):
+    with pytest.raises(DataError, match="learned from the scans that it should hold out"):
         run.train(recipe, scans / "scans.csv", tmp_path / "scans")
 
 

@@ -37,26 +37,22 @@ def leaking_patients(examples: Sequence[Example], column: str) -> list[list[int]
     return [members for members in by_patient.values() if is_parted(examples, members, column)]
 
 
-def same_image_pairs(
-    examples: Sequence[Example], images: Grey | None, groups: Indices | None = None
-) -> list[IndexPair]:
-    """Return copies that `with_splits` and `with_folds` must keep `together`.
+def same_image_pairs(examples: Sequence[Example], images: Grey | None) -> list[IndexPair]:
+    """Return copies, which must lie on one side. `images` is [n, side, side].
 
     Without images, only identical files are found. Altered copies are not looked for within one
-    of `groups`, which by default are the patients.
+    patient.
     """
     if images is None:
         return repeats(content_hashes(examples))
-    if groups is None:
-        groups = numbered(example.patient for example in examples)
-    alike = {(pair.first, pair.second) for pair in find_copies(images, groups)}
+    patients = numbered(example.patient for example in examples)
+    alike = {(pair.first, pair.second) for pair in find_copies(images, patients)}
     return sorted(alike.union(repeats(example.path for example in examples)))
 
 
-def leaking_pairs(examples: Sequence[Example], images: Grey | None) -> list[IndexPair]:
+def leaking_pairs(examples: Sequence[Example], pairs: Iterable[IndexPair]) -> list[IndexPair]:
     """Return the indices of copies on different sides: of the split, or else of the folds."""
     column = _dividing_column(examples)
-    pairs = same_image_pairs(examples, images, numbered(e.value(column) for e in examples))
     leaks = set()
     for members in copy_sets(len(examples), pairs):
         one_of_each = {examples[index].value(column): index for index in members}.values()
@@ -74,12 +70,12 @@ def copy_sets(count: int, pairs: Iterable[IndexPair]) -> list[list[int]]:
     return [members for members in linked_sets(count, pairs) if len(members) > 1]
 
 
-def require_no_leaks(examples: Sequence[Example], images: Grey | None) -> None:
-    """Raise DataError if a patient or an image is on two sides. `images` is [n, side, side]."""
+def require_no_leaks(examples: Sequence[Example], copies: Iterable[IndexPair]) -> None:
+    """Raise DataError if a patient or an image is on two sides."""
     column = _dividing_column(examples)
     leaks = {
         "Patients": leaking_patients(examples, column),
-        "Images": [list(pair) for pair in leaking_pairs(examples, images)],
+        "Images": [list(pair) for pair in leaking_pairs(examples, copies)],
     }
     lines = []
     for what, found in leaks.items():

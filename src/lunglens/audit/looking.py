@@ -15,9 +15,10 @@ from lunglens.errors import LungLensError
 from lunglens.isolation import Workers
 from lunglens.preprocess import Grey, Preprocessing, prepare, resize, to_grey
 from lunglens.progress import with_progress
-from lunglens.study import Kind
+from lunglens.study import Kind, Shrunk
 
 GLIMPSE = Preprocessing(size=16)
+LEAST_SIDE = 4 * SIDE  # to which an X-ray may shrink as it is decoded
 
 
 class Look(NamedTuple):
@@ -74,11 +75,15 @@ def usual_kind(looks: Iterable[Look | LungLensError]) -> Kind | None:
 
 def _look(example: Example) -> tuple[Look, bytes]:
     study = example.open()
-    grey = to_grey(next(study.slices([study.slice_count // 2])), study.units, GLIMPSE)
+    if study.slice_count == 1:
+        pixels, (height, width) = study.shrunk(LEAST_SIDE)
+    else:
+        pixels, (height, width) = Shrunk.whole(next(study.slices([study.slice_count // 2])))
+    grey = to_grey(pixels, study.units, GLIMPSE)
     look = Look(
         kind=study.kind,
-        width=grey.shape[1],
-        height=grey.shape[0],
+        width=width,
+        height=height,
         slices=study.slice_count,
         view=study.origin.view if study.origin else None,
         age_years=study.origin.age_years if study.origin else None,

@@ -1,6 +1,5 @@
 """Shortcuts: how well the label follows from things that are not disease."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -13,7 +12,6 @@ from sklearn.preprocessing import OneHotEncoder
 from lunglens.audit.looking import GLIMPSE, Look
 from lunglens.audit.schema import Shortcut, Strength
 from lunglens.datasets import Example, class_names, finding_names, findings_matrix, label_mask
-from lunglens.datasets.tables import number
 from lunglens.metrics import Flags, Floats, Indices, auroc, auroc_of, positives
 
 FOLDS = 5
@@ -32,14 +30,6 @@ Sides: TypeAlias = tuple[Flags, Flags]  # who certainly has a class, and who cer
 Cue: TypeAlias = Callable[[Example, Look], object]  # gives None where it is unknown
 
 
-def _age(example: Example, look: Look) -> float | None:
-    """Take `57`, `57.5` and DICOM's `057Y` or `006M`."""
-    match = re.fullmatch(r"(\d+(?:[.,]\d+)?)\s*([ymwd]?)[a-z]*", example.value("age").lower())
-    if not match:
-        return look.age_years
-    return number(match[1]) / {"m": 12, "w": 52, "d": 365}.get(match[2], 1)
-
-
 def thumbnail(glimpse: NDArray[np.uint8]) -> Floats:
     half = GLIMPSE.size // 2
     return glimpse.reshape(half, 2, half, 2).mean(axis=(1, 3))
@@ -54,7 +44,7 @@ def margins(glimpse: NDArray[np.uint8]) -> Floats:
 CUES: dict[str, Cue] = {
     "source": lambda example, _: example.source,
     "view": lambda example, look: (example.value("view") or look.view or "").upper() or None,
-    "age": _age,
+    "age": lambda example, look: look.age_years if example.age_years is None else example.age_years,
     "sex": lambda example, _: example.value("sex")[:1].upper() or None,
     "image size": lambda _, look: (look.width, look.height, look.width / look.height),
     "scan length": lambda _, look: look.slices if look.kind == "ct-scan" else None,

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 from typer import Option
@@ -16,6 +16,7 @@ from typer import Option
 from lunglens.cli.extras import require_extra
 from lunglens.cli.sources import AsKind, Paths, require_any
 from lunglens.errors import UsageError
+from lunglens.models.map_method import MapMethod
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.study import Kind, LeftOut, Rejected, Study
 
@@ -66,10 +67,10 @@ def screen(
         ),
     ] = False,
     map_method: Annotated[
-        Literal["attribution", "generic", "rollout", "gradcam", "eigencam"] | None,
+        MapMethod | None,
         Option(
             metavar="NAME",
-            help="attribution, generic, rollout, gradcam or eigencam.",
+            help=f"One of {', '.join(get_args(MapMethod))}.",
             show_default="the model's first",
             rich_help_panel=MAPS,
         ),

@@ -1,5 +1,6 @@
 """A labelled study, and a data set of them."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -9,6 +10,15 @@ from lunglens.study import Box, Kind, Study
 
 Split: TypeAlias = Literal["train", "val", "test", "calibration"]
 Findings: TypeAlias = dict[str, float | None]  # 1 present, 0 absent, -1 uncertain, None blank
+
+AGE = re.compile(r"(\d+(?:[.,]\d+)?)\s*([ymwd]?)[a-z]*")
+PER_YEAR = {"m": 12, "w": 52, "d": 365}
+
+
+def age_in_years(cell: str) -> float | None:
+    """Read `57`, `57.5`, `6 months`, and DICOM's `057Y` or `006M`."""
+    found = AGE.fullmatch(cell.lower())
+    return float(found[1].replace(",", ".")) / PER_YEAR.get(found[2], 1) if found else None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -35,6 +45,10 @@ class Example:
     @property
     def patient_known(self) -> bool:
         return self.patient != str(self.path)
+
+    @property
+    def age_years(self) -> float | None:
+        return age_in_years(self.value("age"))
 
     def within(self, scope: str) -> "Example":
         """Return the example with a patient id that cannot meet one from outside the scope."""

@@ -12,20 +12,27 @@ LEAST_LUNG = 0.006  # the tips of the lungs; the windpipe alone is less
 LEAST_CHEST = 0.04  # a scan whose best slice has less shows no chest
 
 
-def lung_share(grey: Grey) -> float:
-    """Return about how much of the trunk is lung, in a lung-window slice with the front up."""
+def lung_air(grey: Grey) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return the air in a lung-window slice's trunk, and the trunk, on a small square grid."""
     from scipy import ndimage
 
     body = body_mask(grey)
     # A tight crop can cut the chest wall open, so lung need only have body on all four sides.
     inside = _between(body) & _between(body.T).T
     dark = resize(grey, BODY_SEARCH_SIDE, BODY_SEARCH_SIDE) < AIR_GREY
-    if not (inside & ~dark).any():
-        return 0.0
-    air = ndimage.binary_opening(inside & dark).sum(axis=1)
+    has_tissue = (inside & ~dark).any()
+    return ndimage.binary_opening(inside & dark) & has_tissue, inside
+
+
+def lung_share(grey: Grey) -> float:
+    """Return about how much of the trunk is lung, in a lung-window slice with the front up."""
+    return share_of_trunk(*lung_air(grey))
+
+
+def share_of_trunk(air: NDArray[np.bool_], inside: NDArray[np.bool_]) -> float:
     trunk = inside.sum(axis=1)
     in_front = np.cumsum(trunk) < trunk.sum() / 2
-    return float((air * np.where(in_front, FRONT_WEIGHT, 1)).sum() / trunk.sum())
+    return float((air.sum(axis=1) * np.where(in_front, FRONT_WEIGHT, 1)).sum() / trunk.sum())
 
 
 def _between(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -43,6 +43,10 @@ def figures_of(everything: Predictions, data_name: str) -> list[Figure]:
     ]
 
 
+def left_out_title(source: str) -> str:
+    return f"{source}, by a sibling that never saw that source"
+
+
 def _of_one_source(predictions: Predictions) -> dict[str, Estimate]:
     """Add disease against disease, which across sources would only measure the sources."""
     figures = key_figures(predictions)

@@ -18,6 +18,13 @@ def cross_fit(by_fold: Sequence[Predictions]) -> tuple[Calibration, Predictions]
     return _calibration(joined(by_fold)), joined(judged)
 
 
+def as_new_source(source: Predictions, everyone: Predictions) -> Predictions:
+    """Return one source's answers under the calibration that the other patients give."""
+    own = {example.patient for example in source.examples}
+    others = (i for i, example in enumerate(everyone.examples) if example.patient not in own)
+    return _judged(source, _calibration(everyone.where(others)))
+
+
 def joined(parts: Sequence[Predictions]) -> Predictions:
     return replace(
         parts[0],

@@ -23,7 +23,7 @@ from lunglens.evaluation.predictions import opened
 from lunglens.isolation import Workers
 from lunglens.metrics import Estimate, Flags, Floats
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder, open_model
-from lunglens.models.spec import MapMethod
+from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Grey
 from lunglens.progress import with_progress
 from lunglens.runtime.engine import Engine

@@ -9,6 +9,7 @@ from natsort import natsorted
 from pydantic import BaseModel
 
 from lunglens.datasets import Example
+from lunglens.datasets.example import age_in_years
 from lunglens.datasets.tables import column_name, number
 from lunglens.errors import UsageError
 from lunglens.evaluation.key_figures import key_figures
@@ -69,10 +70,16 @@ def _commonest(counts: Counter[str]) -> dict[str, str]:
     }
 
 
+def _quantity(column: str, cell: str) -> float:
+    """Raises ValueError."""
+    years = age_in_years(cell) if column == "age" else None
+    return number(cell) if years is None else years
+
+
 def _bands(column: str, cells: Sequence[str]) -> dict[str, str]:
     """Return each cell's band in rising order, if the column holds ages or many numbers."""
     try:
-        numbers = {cell: number(cell) for cell in set(cells) if cell}
+        numbers = {cell: _quantity(column, cell) for cell in set(cells) if cell}
     except ValueError:
         return {}
     if column == "age":

@@ -6,6 +6,7 @@ from pathlib import Path
 from lunglens.errors import ModelError, UsageError
 from lunglens.models.folder import (
     SPEC_FILE,
+    STARTERS,
     WEIGHTS_FILE,
     ModelFolder,
     open_model,
@@ -23,19 +24,21 @@ def open_members(folder: ModelFolder) -> list[ModelFolder]:
 
 
 def _open(folder: ModelFolder, number: int, member: Member) -> ModelFolder:
+    inside = f"{MEMBERS}/{number}"
     if member.starter_weights is None:
-        inside = f"{MEMBERS}/{number}"
         if not (sha256 := folder.spec.files.get(f"{inside}/{SPEC_FILE}")):
             raise ModelError(f"{folder.path}: {inside} is missing. Copy the model folder again.")
         # Its files were checked with those of the folder that holds it.
         return ModelFolder(folder.path / inside, read_spec(folder.path / inside), sha256)
-    starter = open_model(member.name) if member.name in starter_names() else None
-    if starter is None or starter.spec.files.get(WEIGHTS_FILE) != member.starter_weights:
-        raise ModelError(
-            f"{folder.path}: it was made for other weights of the starter {member.name} than this "
-            "LungLens has. Make it again with `lunglens train`."
-        )
-    return starter
+    for path in (folder.path / inside, STARTERS / member.name):
+        found = open_model(path) if (path / SPEC_FILE).is_file() else None
+        if found and found.spec.files.get(WEIGHTS_FILE) == member.starter_weights:
+            return found
+    raise ModelError(
+        f"{folder.path}: it was made for other weights of the starter {member.name} than this "
+        f"LungLens has. Copy lunglens/models/starters/{member.name} from the release that made it "
+        f"to {folder.path / inside}."
+    )
 
 
 def copied_in(folder: Path, members: list[ModelFolder]) -> list[Member]:

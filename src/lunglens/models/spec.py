@@ -6,13 +6,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from lunglens.decide.calibration import Calibration
 from lunglens.decide.scan_rules import ScanRule
+from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Preprocessing
 from lunglens.study import Kind
 
 FORMAT_VERSION = 1
 
 Method: TypeAlias = Literal["xvitcos", "adleast", "ccat", "pooled", "ensemble"]
-MapMethod: TypeAlias = Literal["attribution", "generic", "rollout", "gradcam", "eigencam"]
 
 
 class Strict(BaseModel):

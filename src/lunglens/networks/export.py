@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 from torch import nn
 
-from lunglens.models.spec import MapMethod, Quantisation
+from lunglens.models.map_method import MapMethod
+from lunglens.models.spec import Quantisation
 from lunglens.networks import int8, onnx_graphs
 from lunglens.networks.image import ImageNetwork
 from lunglens.networks.relevance import Relevance, map_methods
@@ -18,6 +19,8 @@ from lunglens.preprocess import Grey
 
 LEAST_AGREEMENT = 0.99
 FEWEST_IMAGES = 100  # on fewer, 99% agreement cannot be told from luck
+# Each graph's name, and the share of it that stays in float32; quickest first.
+INT8_TRIALS = {f"scores.int8-{sixths}": sixths / 6 for sixths in range(5)}
 LEAST_MAP_LIKENESS = 0.95  # Pearson's r, on each of:
 MAP_IMAGES = 16
 NARROWEST_FOR_INT8_MAPS = 384  # below ViT-Small, loading the int8 graph costs more than it saves
@@ -38,22 +41,30 @@ def export_scores(
     outputs: tuple[str, ...] = ("logits", "features"),
     int8_too: bool = False,
 ) -> None:
-    """Write scores.onnx and, if asked and the network gains from it, scores.int8.onnx."""
+    """Write scores.onnx and, if asked and the network gains, the int8 graphs to choose among."""
     traced = onnx_graphs.trace(network, {"pixels": blank_images(size)}, outputs)
-    _save(traced, network, folder, "scores", int8_too)
+    onnx_graphs.save_graph(traced, folder, "scores")
+    for name, spared in INT8_TRIALS.items() if int8_too else ():
+        _save_int8(traced, network, folder, name, spared)
 
 
 def settle_int8(folder: Path, images: Grey, decide: RunGraph) -> Quantisation | None:
-    """Keep the int8 graph only if it decides as float32 does on the validation images."""
-    graph = folder / "scores.int8.onnx"
-    if not graph.exists() or not len(images):
-        graph.unlink(missing_ok=True)
-        return None
-    agreement = float(np.mean(decide("scores", images) == decide("scores.int8", images)))
-    used = agreement >= LEAST_AGREEMENT and len(images) >= FEWEST_IMAGES
-    if not used:
-        graph.unlink()
-    return Quantisation(used=used, agreement=agreement, images=len(images))
+    """Keep the quickest int8 graph that decides as float32 does on the validation images."""
+    trials = [file for name in INT8_TRIALS if (file := folder / f"{name}.onnx").exists()]
+    record = None
+    if trials and len(images):
+        exact = decide("scores", images)
+        for trial in trials:
+            agreement = float(np.mean(decide(trial.stem, images) == exact))
+            used = agreement >= LEAST_AGREEMENT and len(images) >= FEWEST_IMAGES
+            record = Quantisation(used=used, agreement=agreement, images=len(images))
+            if used:
+                trial.replace(folder / "scores.int8.onnx")
+            if used or len(images) < FEWEST_IMAGES:
+                break
+    for trial in trials:
+        trial.unlink(missing_ok=True)
+    return record
 
 
 def export_maps(
@@ -72,7 +83,10 @@ def export_maps(
         traced = onnx_graphs.trace(Relevance(network, start=start), inputs, possible)
         int8_too &= network.encoder.width >= NARROWEST_FOR_INT8_MAPS
         for method in methods:
-            _save(onnx_graphs.only_output(traced, method), network, folder, method, int8_too)
+            graph = onnx_graphs.only_output(traced, method)
+            onnx_graphs.save_graph(graph, folder, method)
+            if int8_too:
+                _save_int8(graph, network, folder, f"{method}.int8")
     return methods
 
 
@@ -90,7 +104,8 @@ def settle_int8_map(folder: Path, method: MapMethod, images: Grey, draw: RunGrap
     return likeness
 
 
-def _save(graph: ModelProto, network: nn.Module, folder: Path, name: str, int8_too: bool) -> None:
-    onnx_graphs.save_graph(graph, folder, name)
-    if int8_too and (in_int8 := int8.quantised(graph, set(network.state_dict()))):
-        onnx_graphs.save_graph(in_int8, folder, f"{name}.int8")
+def _save_int8(
+    graph: ModelProto, network: nn.Module, folder: Path, name: str, spared: float = 0
+) -> None:
+    if in_int8 := int8.quantised(graph, set(network.state_dict()), spared):
+        onnx_graphs.save_graph(in_int8, folder, name)

@@ -23,8 +23,13 @@ CONSTANTS = {
 }
 
 
-def quantised(traced: onnx.ModelProto, weights: set[str]) -> onnx.ModelProto | None:
-    """Return the graph in int8, or None if it has no product with a large weight matrix."""
+def quantised(
+    traced: onnx.ModelProto, weights: set[str], spared: float = 0
+) -> onnx.ModelProto | None:
+    """Return the graph in int8, or None if it has no product with a large weight matrix.
+
+    The first `spared` share of those products stays in float32: early errors grow the most.
+    """
     matrices = {
         value.name
         for value in traced.graph.input
@@ -32,14 +37,21 @@ def quantised(traced: onnx.ModelProto, weights: set[str]) -> onnx.ModelProto | N
         and len(dims := value.type.tensor_type.shape.dim) == 2
         and math.prod(dim.dim_value for dim in dims) >= SMALLEST_MATRIX
     }
-    nodes: list[NodeProto] = []
+    products = []
     for node in traced.graph.node:
         if node.op_type in ("Transpose", "Abs") and node.input[0] in matrices:
             matrices.add(node.output[0])
-        is_product = node.op_type == "MatMul" and node.input[1] in matrices
-        nodes.extend(_int8_product(*node.input, *node.output) if is_product else [node])
-    if len(nodes) == len(traced.graph.node):
+        if node.op_type == "MatMul" and node.input[1] in matrices:
+            products.append(node.output[0])
+    if not (chosen := set(products[round(spared * len(products)) :])):
         return None
+    nodes = [
+        new
+        for node in traced.graph.node
+        for new in (
+            _int8_product(*node.input, *node.output) if node.output[0] in chosen else [node]
+        )
+    ]
     model = onnx.ModelProto()
     model.CopyFrom(traced)
     del model.graph.node[:]

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from lunglens.models.spec import MapMethod
+from lunglens.models.map_method import MapMethod
 from lunglens.networks import gradients, lrp, vit
 from lunglens.networks.image import ImageNetwork
 

@@ -11,7 +11,7 @@ import numpy as np
 from lunglens.read.dicom_pixels import ct_pixels, xray_pixels
 from lunglens.read.files import File, reading
 from lunglens.read.orientation import Turn
-from lunglens.study import Pixels, Units
+from lunglens.study import Pixels, Shrunk, Units
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,11 @@ class XrayDecoder:
     file: File
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
-        for _ in indices:
-            with reading(self.file.name):
-                pixels = xray_pixels(self.file)
-            yield pixels
+        return (self.shrunk(None).pixels for _ in indices)
+
+    def shrunk(self, least_side: int | None) -> Shrunk:
+        with reading(self.file.name):
+            return xray_pixels(self.file, least_side)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From a DICOM frame's stored values to HU, or to what a viewer shows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -10,7 +11,8 @@ from lunglens.errors import ReadError
 from lunglens.read import tones
 from lunglens.read.dicom_file import numbers, of_frame, read_dicom, states_rescale, text
 from lunglens.read.files import File
-from lunglens.study import Pixels, Units
+from lunglens.read.shrinking import shrink_factor, shrunk, shrunk_jpeg, shrunk_jpeg_2000
+from lunglens.study import Pixels, Shrunk, Units
 
 # isort: split
 # dicom_file must import pydicom first.
@@ -18,6 +20,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import get_j2k_parameters
 
 LEAST_WINDOW_SHARE = 0.25  # a window that holds less of the image was meant for other pixels
 
@@ -41,11 +44,18 @@ PLUGINS: dict[str, str] = {
     uid.JPEGExtended12Bit: "pillow",
 }
 TRANSFER_SYNTAXES = tuple(PLUGINS)  # lossless ones first
+SCALABLE = (uid.JPEGBaseline8Bit, uid.JPEG2000Lossless, uid.JPEG2000)
 
 
-def xray_pixels(file: File) -> Pixels:
+def xray_pixels(file: File, least_side: int | None = None) -> Shrunk:
     dataset = read_dicom(file, pixels=True)
-    stored = _stored(dataset, 0)
+    shape = (int(dataset.Rows), int(dataset.Columns))
+    factor = shrink_factor(shape, least_side)
+    # Padding is known by its exact value, so it must go before any pixels are averaged.
+    early = 1 if numbers(dataset, "PixelPaddingValue") else factor
+    stored = _coarse_levels(dataset, early)
+    if stored is None:
+        stored = _stored(dataset, 0, early)
     padding = _padding(dataset, stored)
     pixels = _modality_values(dataset, 0, stored)
     body = tones.sample(pixels) if padding is None else pixels[~padding]
@@ -54,7 +64,23 @@ def xray_pixels(file: File) -> Pixels:
         np.negative(pixels, out=pixels)
     if padding is not None:
         pixels[padding] = pixels[~padding].min()
-    return tones.stretched(pixels)
+    return Shrunk(tones.stretched(pixels if early == factor else shrunk(pixels, factor)), shape)
+
+
+def _coarse_levels(dataset: Dataset, factor: int) -> "Pixels | None":
+    """Return shrunk stored values without decoding the fine detail, where the format allows."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    is_grey = text(dataset, "PhotometricInterpretation").startswith("MONOCHROME")
+    if factor == 1 or syntax not in SCALABLE or not is_grey or dataset.get("PixelRepresentation"):
+        return None
+    frame = next(generate_frames(dataset.PixelData, number_of_frames=1))
+    with suppress(OSError):  # the full decoder then reads it, or says what is wrong
+        if syntax == uid.JPEGBaseline8Bit:
+            return shrunk_jpeg(frame, factor)
+        stated = get_j2k_parameters(frame)
+        if stated.get("is_signed") is False and stated["precision"] <= 16:
+            return shrunk_jpeg_2000(frame, stated["precision"], factor)
+    return None
 
 
 def ct_pixels(file: File, frame: int, units: Units, *, one_of_many: bool) -> Pixels:
@@ -83,7 +109,7 @@ def _kept(file: File, version: tuple[int, ...]) -> Dataset:
     return dataset
 
 
-def _stored(dataset: Dataset, frame: int) -> Pixels:
+def _stored(dataset: Dataset, frame: int, shrink: int = 1) -> Pixels:
     """Decode one frame to grey stored values."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in PLUGINS:
@@ -111,9 +137,10 @@ def _stored(dataset: Dataset, frame: int) -> Pixels:
     if text(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
         array = apply_color_lut(array, dataset)
     if array.ndim == 3:
-        return np.rint(array[..., :3].astype(np.float32) @ tones.LUMA)
-    pixels = array.astype(np.float32)
-    return tones.finite(pixels) if array.dtype.kind == "f" else pixels
+        array = np.rint(array[..., :3].astype(np.float32) @ tones.LUMA)
+    return shrunk(
+        tones.finite(array.astype(np.float32)) if array.dtype.kind == "f" else array, shrink
+    )
 
 
 def _as_stored(dataset: Dataset, value: float) -> float:

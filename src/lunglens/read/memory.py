@@ -13,7 +13,8 @@ from lunglens.errors import ReadError, UsageError
 from lunglens.read import tones
 from lunglens.read.files import File, Found, failed, reading, short_id
 from lunglens.read.limits import check_size
-from lunglens.study import Kind, LeftOut, Pixels, Study, Units
+from lunglens.read.shrinking import shrink_factor, shrunk
+from lunglens.study import Kind, LeftOut, Pixels, Shrunk, Study, Units
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -31,6 +32,11 @@ class ArrayDecoder:
         for index in indices:
             pixels = tones.finite(np.array(self.slices[index], np.float32, order="C"))
             yield tones.in_units(pixels, self.ct_scale)
+
+    def shrunk(self, least_side: int) -> Shrunk:
+        full = Shrunk.whole(tones.finite(np.array(self.slices[0], np.float32)))
+        pixels = shrunk(full.pixels, shrink_factor(full.full_shape, least_side))
+        return full._replace(pixels=tones.in_units(pixels, self.ct_scale))
 
 
 def study_from_array(

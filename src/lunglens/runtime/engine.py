@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from lunglens.errors import ModelError, UsageError
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder
-from lunglens.models.spec import MapMethod
+from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Grey
 
 Floats = NDArray[np.float32]

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from lunglens.decide.verdict import verdict
-from lunglens.models.spec import MapMethod
+from lunglens.models.map_method import MapMethod
 from lunglens.result import Evidence, ModelRef, Result, View
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import result_for, unscored

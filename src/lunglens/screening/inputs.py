@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from lunglens.preprocess import Grey, Prepared, Preprocessing, prepare, to_grey
+from lunglens.preprocess import Grey, Prepared, Preprocessing, prepare, read_grey
 from lunglens.study import Box, Study
 
 PICTURE_SIDE = 1024  # the most that a report's viewer shows at once
@@ -25,8 +25,9 @@ class Input(NamedTuple):
 
 
 def picture_of(grey: Grey) -> bytes:
-    """Return the image as a JPEG in its own shape, reduced by a whole factor if large."""
-    picture = Image.fromarray(grey).reduce(-(-max(grey.shape) // PICTURE_SIDE))
+    """Return the image as a JPEG in its own shape, reduced if large."""
+    picture = Image.fromarray(grey)
+    picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE), Image.Resampling.BILINEAR)
     encoded = io.BytesIO()
     picture.save(encoded, "JPEG", quality=PICTURE_QUALITY)
     return encoded.getvalue()
@@ -42,5 +43,6 @@ def run_job(job: ImageJob | None) -> Input | None:
     """Decode and prepare one image. None holds the place of a study already answered."""
     if job is None:
         return None
-    grey = to_grey(job.study.image(), job.study.units, job.settings)
-    return input_of(grey, job.settings, job.study.box, picture=job.picture)
+    grey, full_shape = read_grey(job.study, job.settings)
+    given = input_of(grey, job.settings, job.study.box, picture=job.picture)
+    return given._replace(shape=full_shape)

@@ -17,7 +17,7 @@ from lunglens.decide.scan_rules import (
     pool,
 )
 from lunglens.decide.slices import Indices
-from lunglens.models.spec import MapMethod
+from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Grey
 from lunglens.result import SliceScore, View
 from lunglens.runtime.eigencam import as_maps, eigen_cam

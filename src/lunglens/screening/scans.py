@@ -12,8 +12,9 @@ from lunglens.decide.vote import majority, vote_logits
 from lunglens.errors import ReadError
 from lunglens.isolation import Workers
 from lunglens.models.folder import ModelFolder
+from lunglens.models.map_method import MapMethod
 from lunglens.models.members import open_members
-from lunglens.models.spec import MapMethod, ModelSpec
+from lunglens.models.spec import ModelSpec
 from lunglens.result import Evidence, Result, Vote
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import result_for, unscored

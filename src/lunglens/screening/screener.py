@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, cast
 from lunglens.errors import LungLensError
 from lunglens.isolation import Workers
 from lunglens.models.folder import ModelFolder, open_model
-from lunglens.models.spec import MapMethod
+from lunglens.models.map_method import MapMethod
 from lunglens.result import Result
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import unscored

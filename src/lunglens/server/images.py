@@ -18,7 +18,9 @@ from lunglens.server.refusals import DISK_FULL, Refusal
 # Characters that some file system forbids are kept in Unicode's private area, as Cygwin does,
 # so that a name reads the same when it is shown again.
 TO_DISK = {code: 0xF000 + code for code in (*range(32), *b'<>:"|?*')}
-FROM_DISK = {kept: code for code, kept in TO_DISK.items()}
+FROM_DISK = {0xF000 + code: code for code in range(128)}
+# So is the start of a device's name, and the last dot or space, which Windows would drop.
+WINDOWS_TRAP = re.compile(r"^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$)).|[. ]$", re.IGNORECASE)
 LONGEST_NAME_BYTES = 240  # file systems take 255
 LONGEST_PATH_BYTES = 700  # macOS takes 1,024 with the store's own path
 WHOLE_UPLOAD = "upload"  # the source of a scan whose slices came without a folder
@@ -27,13 +29,19 @@ WHOLE_UPLOAD = "upload"  # the source of a scan whose slices came without a fold
 def safe_path(name: str) -> PurePosixPath:
     """Return a sender's name for a file as a path that cannot leave its folder."""
     parts = [
-        part.translate(TO_DISK).encode(errors="replace")[-LONGEST_NAME_BYTES:]
+        WINDOWS_TRAP.sub(_kept, part.translate(TO_DISK)).encode(errors="replace")[
+            -LONGEST_NAME_BYTES:
+        ]
         for part in re.split(r"[/\\]", name)
         if part.strip(". ")
     ]
     while len(b"/".join(parts)) > LONGEST_PATH_BYTES:
         del parts[0]
     return PurePosixPath(b"/".join(parts).decode(errors="ignore") or "unnamed")
+
+
+def _kept(found: re.Match[str]) -> str:
+    return chr(0xF000 + ord(found[0]))
 
 
 def as_sent(text: str, folder: Path) -> str:

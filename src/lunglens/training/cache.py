@@ -15,7 +15,7 @@ from lunglens.datasets import Example
 from lunglens.datasets.lesions import lesion_mask
 from lunglens.errors import DataError, LungLensError
 from lunglens.isolation import Workers
-from lunglens.preprocess import Grey, Preprocessing, prepare, to_grey
+from lunglens.preprocess import Grey, Preprocessing, prepare, read_grey
 from lunglens.progress import with_progress
 from lunglens.study import Box, Kind
 
@@ -96,10 +96,10 @@ def _layers(job: tuple[Example, list[Box] | None], kind: Kind, settings: Preproc
     study = example.open(kind)
     if study.kind != kind:
         raise DataError(f"it is of the kind {study.kind}, but the recipe is for {kind}.")
-    grey = to_grey(study.image(), study.units, settings)
+    grey, full_shape = read_grey(study, settings)
     image = prepare(grey, settings, study.box)
     if boxes is None:
         return image.pixels[None]
-    lesions = lesion_mask(example.mask, boxes, grey.shape).astype(np.uint8) * 255
-    crop = Box(*(round(edge) for edge in np.multiply(image.region, grey.shape[::-1] * 2)))
+    lesions = lesion_mask(example.mask, boxes, full_shape).astype(np.uint8) * 255
+    crop = Box(*(round(edge) for edge in np.multiply(image.region, full_shape[::-1] * 2)))
     return np.stack([image.pixels, prepare(lesions, settings, crop).pixels])

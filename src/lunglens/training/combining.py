@@ -10,7 +10,7 @@ import numpy as np
 from lunglens.datasets import Example, Split, with_folds, with_splits
 from lunglens.datasets.fingerprint import overlap, write_fingerprint
 from lunglens.errors import DataError, UsageError
-from lunglens.evaluation.card import card_figures, figures_of
+from lunglens.evaluation.card import card_figures, figures_of, left_out_title
 from lunglens.evaluation.cross_fitting import joined
 from lunglens.evaluation.key_figures import ACCURACY, MACRO_F1
 from lunglens.evaluation.predictions import predict
@@ -21,7 +21,7 @@ from lunglens.progress import say, with_progress
 from lunglens.runtime.engine import Engine
 from lunglens.storage import staged_folder
 from lunglens.training import run_folder
-from lunglens.training.data import gather, without_test_split
+from lunglens.training.data import gather, of_source, without_test_split
 from lunglens.training.pooling_choice import Pooling, ScoredScan, cross_validation_figures
 from lunglens.training.recipe import Recipe
 from lunglens.training.scan_cache import prepared_scans, save_array
@@ -53,6 +53,8 @@ def combine(recipe: Recipe, data: Path, out: Path) -> ModelFolder:
             fields["scan"], fields["calibration"] = pooling.fit(scans)
             fitted_on = [scan.example for scan in scans]
             figures = cross_validation_figures(pooling, scans) if recipe.folds else []
+            for source in recipe.leave_out:
+                figures += _left_out_figures(pooling, members[0], source, scans, out)
         elif recipe.folds:
             figures = _ensemble_by_fold(recipe, members, examples, out)
         fields["training_data"] = _training_data(folder, members, fitted_on)
@@ -74,6 +76,8 @@ def _checked_members(recipe: Recipe) -> list[ModelFolder]:
     if any(spec.labels != specs[0].labels for spec in specs):
         listed = "; ".join(f"{spec.name} has {', '.join(spec.labels)}" for spec in specs)
         raise UsageError(f"the members must have the same labels, in the same order: {listed}.")
+    if recipe.method == "ensemble" and recipe.leave_out:
+        raise UsageError("an ensemble takes no `leave_out`; see its members' cards.")
     if recipe.scan.pooling == "wilcoxon":
         raise UsageError("the signed-rank test is for ADLeaST's scores; pool by top or mean.")
     return members
@@ -111,14 +115,20 @@ def _unseen(members: list[ModelFolder], examples: list[Example], *splits: Split)
     return unseen
 
 
-def _siblings(members: list[ModelFolder], fold: int, own: list[Example]) -> list[ModelFolder]:
-    """Return the models beside the members that held this fold out."""
-    paths = [member.path.parent / run_folder.FOLDS / str(fold) for member in members]
+def _siblings(
+    members: list[ModelFolder], held_out: int | str, own: list[Example]
+) -> list[ModelFolder]:
+    """Return the models beside the members that held out this fold or source."""
+    paths = [run_folder.sibling_folder(member.path.parent, held_out) for member in members]
     if missing := [path for path in paths if not path.is_dir()]:
-        raise UsageError(f"{missing[0]} is missing. Train each member with the same `folds`.")
+        raise UsageError(
+            f"{missing[0]} is missing. Train each member with the same `folds` and `leave_out`."
+        )
     siblings = [open_model(path) for path in paths]
     if _seen_patients(siblings, own):
-        raise DataError(f"a member's model for fold {fold} learned from scans of that fold.")
+        raise DataError(
+            f"{paths[0].name}: a member's sibling learned from the scans that it should hold out."
+        )
     return siblings
 
 
@@ -136,6 +146,17 @@ def _held_out_scans(
     if not scans:
         raise DataError("no val or calibration scan is left that the slice model has not seen.")
     return scans
+
+
+def _left_out_figures(
+    pooling: Pooling, member: ModelFolder, source: str, scans: list[ScoredScan], out: Path
+) -> list[Figure]:
+    """Neither the weights, nor the rule, nor the thresholds have seen the source."""
+    own = of_source([scan.example for scan in scans], source)
+    patients = {example.patient for example in own}
+    fitted = pooling.fit([scan for scan in scans if scan.example.patient not in patients])
+    scored = _scored(_siblings([member], source, own)[0], own, out)
+    return figures_of(pooling.answers(scored, *fitted), left_out_title(source))
 
 
 def _scored(model: ModelFolder, examples: list[Example], out: Path) -> list[ScoredScan]:

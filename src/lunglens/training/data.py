@@ -18,7 +18,6 @@ from lunglens.datasets import (
     with_splits,
 )
 from lunglens.errors import DataError
-from lunglens.preprocess import Grey
 from lunglens.study import Box
 from lunglens.training.recipe import DataPart, Recipe, Stage
 
@@ -145,14 +144,27 @@ def _split_by_fold(examples: list[Example], recipe: Recipe, copies: Pairs) -> li
     held: dict[int | None, Split] = {recipe.fold: "test"}
     if recipe.target.selects_on_validation:
         held[0 if recipe.fold is None else (recipe.fold + 1) % recipe.folds] = "val"
-    return [replace(e, split=held.get(e.fold, "train")) for e in folded]
+    left_out = {e.patient for e in of_source(folded, recipe.without)} if recipe.without else ()
+    return [
+        replace(e, split="test" if e.patient in left_out else held.get(e.fold, "train"))
+        for e in folded
+    ]
 
 
-def drop_leaks(data: TrainingSet, images: Grey | None) -> None:
+def of_source(examples: Sequence[Example], source: str) -> list[Example]:
+    """Return the examples of one source. Raises DataError if there is none, or no other."""
+    own = [example for example in examples if (example.source or "").lower() == source.lower()]
+    if len(own) in (0, len(examples)):
+        named = ", ".join(sorted({example.source for example in examples if example.source}))
+        raise DataError(f"the source {source} cannot be left out. The data has: {named or 'none'}.")
+    return own
+
+
+def drop_leaks(data: TrainingSet, copies: Pairs) -> None:
     """Keep a patient or image that is on several sides only on the most held-out of them."""
     examples = data.examples
     rank = [HELD_OUT_ORDER.index(example.split) for example in examples]
-    groups = [*leaking_patients(examples, "split"), *leaking_pairs(examples, images)]
+    groups = [*leaking_patients(examples, "split"), *leaking_pairs(examples, copies)]
     dropped = {i for group in groups for i in group if rank[i] < max(rank[j] for j in group)}
     data.examples = [replace(e, split=None) if i in dropped else e for i, e in enumerate(examples)]
     data.notes.append(f"Left out {len(dropped):,} studies whose patient or image is held out too.")

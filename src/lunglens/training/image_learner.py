@@ -1,5 +1,7 @@
 """xViTCOS, and any other timm backbone trained the same way."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ from lunglens.decide.calibration import possible, probabilities
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.heatmaps import best_map_method
 from lunglens.models.folder import ModelFolder, open_model
-from lunglens.models.spec import GuardRecord
+from lunglens.models.map_method import MapMethod
+from lunglens.models.spec import GuardRecord, Quantisation
 from lunglens.networks import export, onnx_graphs
 from lunglens.networks.image import ImageNetwork, load_image_network
 from lunglens.preprocess import Grey
@@ -108,7 +111,7 @@ class ImageLearner(Learner):
         assert self.network is not None
         network = self.network.cpu().eval()
         onnx_graphs.save_weights(network, folder, settings.store)
-        int8 = settings.int8 and bool(self._held_out())
+        int8 = settings.int8 and bool(self.held_out)
         export.export_scores(network, network.size, folder, int8_too=int8)
         methods = export.export_maps(
             network, folder, settings.maps, settings.map_start, int8_too=int8
@@ -118,10 +121,17 @@ class ImageLearner(Learner):
     def guard(self, folder: Path) -> GuardRecord | None:
         return add_guard(folder, self.recipe, self.data, self.layers[:, 0])
 
-    def _held_out(self) -> list[int]:
-        return self.data.indices(self.data.target, "val", "calibration")
+    def map_order(self, model: ModelFolder, indices: Sequence[int]) -> list[MapMethod]:
+        methods = model.spec.map_methods
+        if len(methods) < 2 or not indices:
+            return methods
+        say("Choosing the default heatmap")
+        # A sibling's held-out fold is the validation data of the model that ships.
+        examples = [replace(example, split="val") for example in self.data.at(indices)]
+        best = best_map_method(model.path, examples, self.data.boxes)
+        return sorted(methods, key=lambda method: method != best)
 
-    def refine(self, model: ModelFolder) -> dict[str, Any]:
+    def settle_int8(self, model: ModelFolder) -> Quantisation | None:
         spec, engine = model.spec, Engine(model)
 
         def decide(graph: str, images: Grey) -> Any:
@@ -138,16 +148,8 @@ class ImageLearner(Learner):
             classes = engine.run("scores", pixels=images)[0].argmax(axis=1)
             return engine.run(graph, pixels=images, classes=classes)[0]
 
-        held_out = self._held_out()
-        settled: dict[str, Any] = {}
-        if len(spec.map_methods) > 1 and held_out:
-            say("Choosing the default heatmap")
-            best = best_map_method(model.path, self.data.at(held_out), self.data.boxes)
-            settled["map_methods"] = sorted(spec.map_methods, key=lambda method: method != best)
-        # Last, since it may delete graphs, and the folder then fails its check until it is sealed.
-        spread = held_out[:: len(held_out) // MOST_INT8_IMAGES + 1]
-        images = self.layers[spread, 0]
-        settled["quantisation"] = export.settle_int8(model.path, images, decide)
+        held_out = self.held_out
+        images = self.layers[held_out[:: len(held_out) // MOST_INT8_IMAGES + 1], 0]
         for method in spec.map_methods:
             export.settle_int8_map(model.path, method, images, draw)
-        return settled
+        return export.settle_int8(model.path, images, decide)

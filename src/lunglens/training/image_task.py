@@ -8,12 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lunglens.datasets import label_mask
+from lunglens.datasets import canonical_label, label_mask
+from lunglens.decide.verdict import NORMAL
+from lunglens.errors import UsageError
+from lunglens.metrics import Flags
 from lunglens.networks.image import ImageNetwork
 from lunglens.preprocess import Grey, body_mask, resize
 from lunglens.training import losses
 from lunglens.training.augment import augment
 from lunglens.training.data import TrainingSet
+from lunglens.training.painting import paint_opacities
 from lunglens.training.recipe import Recipe
 from lunglens.training.sampling import draw_weights
 from lunglens.training.scoring import label_figures
@@ -21,6 +25,7 @@ from lunglens.training.task import Batch, Outputs, Task
 
 # The last steps see whole images, as screening will.
 PATCH_DROP_UNTIL = 0.85
+LESION_PATCHES = 3  # are never dropped, or a small lesion would go and its label stay
 
 
 class ImageTask(Task):
@@ -43,15 +48,17 @@ class ImageTask(Task):
         parts = np.array([data.parts[index].weight for index in self.train_indices])
         self.weights = draw_weights(data.at(self.train_indices), self.stage) * parts
         self.targets = _targets(data, name, recipe, outputs)
+        self.ill = np.array(outputs) != NORMAL
+        self.paints = self.augmentation.opacities and self.stage.task == "labels"
+        if self.paints and (recipe.kind != "ct-slice" or self.ill.all()):
+            raise UsageError("`opacities` is for a model of CT slices that has the label normal.")
         if teacher_logits is not None:
             self.targets["teacher"] = teacher_logits
         self.lesion_head = None
         if self.stage.lesion_weight:
             width = network.encoder.backbone.num_features
             self.lesion_head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
-            self.targets["lesions_known"] = np.array(
-                [bool(e.mask or e.path in data.boxes or e.label == "normal") for e in data.examples]
-            )
+            self.targets["lesions_known"] = _lesions_known(data, self.targets, self.ill)
 
     def levels(self) -> Iterator[list[nn.Parameter]]:
         yield from self.network.encoder.levels()
@@ -65,7 +72,19 @@ class ImageTask(Task):
                 if random.random() < self.augmentation.chance:
                     image *= resize(body_mask(image).astype(np.uint8), *image.shape)
         arrays = {name: values[list(indices)] for name, values in self.targets.items()}
+        if random and self.paints:
+            self._paint(layers, arrays, random)
         return {name: torch.tensor(array) for name, array in (arrays | {"layers": layers}).items()}
+
+    def _paint(
+        self, layers: Grey, targets: dict[str, np.ndarray], random: np.random.Generator
+    ) -> None:
+        """Give some of the slices that may be clear an opacity, of no cause in particular."""
+        chosen = random.random(len(layers)) < self.augmentation.opacities
+        for row in np.flatnonzero(chosen & targets["truth"][:, ~self.ill].any(axis=1)):
+            if paint_opacities(layers[row], random):
+                targets["truth"][row], targets["held"][row] = self.ill, True
+                targets["mislabelled"][row], targets["unlikely"][row] = 0, False
 
     def forward(self, batch: Batch, progress: float) -> Tensor:
         device = batch["layers"].device
@@ -75,6 +94,8 @@ class ImageTask(Task):
         features, grid = self.network.encoder(layers[:, 0] * 255, kept)
         logits = self.network.head(features).float()
         loss = self._loss(logits, batch, self.stage.label_smoothing)
+        if self.stage.unheld_at_most and "held" in batch:
+            loss = loss + losses.unheld_loss(logits, batch["held"], self.stage.unheld_at_most)
         if self.stage.task == "distil":
             taught = losses.teacher_loss(logits, batch["teacher"], self.stage.temperature)
             loss = loss.lerp(taught, self.stage.teacher_weight)
@@ -97,14 +118,20 @@ class ImageTask(Task):
     def _loss(self, logits: Tensor, targets: Batch, smoothing: float) -> Tensor:
         if self.stage.task == "findings":
             return losses.known_only_loss(logits, targets["findings"])
-        truth, held, mislabelled = (targets[name] for name in ("truth", "held", "mislabelled"))
-        return losses.label_loss(logits, truth, held, smoothing, mislabelled)
+        truth, held = targets["truth"], targets["held"]
+        return losses.label_loss(
+            logits, truth, held, smoothing, targets["mislabelled"], targets["unlikely"]
+        )
 
     def _kept_patches(self, layers: Tensor) -> Tensor | None:
         if not (self.stage.patch_drop and self.network.encoder.is_vit):
             return None
         count = self.network.encoder.backbone.patch_embed.num_patches
-        order = torch.rand(len(layers), count, device=layers.device).argsort(dim=1)
+        turn = torch.rand(len(layers), count, device=layers.device)
+        if self.lesion_head:
+            lesion = functional.adaptive_avg_pool2d(layers[:, 1:], math.isqrt(count)).flatten(1)
+            turn.scatter_(1, (lesion + turn / 100).topk(min(LESION_PATCHES, count)).indices, -1)
+        order = turn.argsort(dim=1)
         return order[:, : max(1, round(count * (1 - self.stage.patch_drop)))]
 
     def _lesion_targets(
@@ -132,4 +159,19 @@ def _targets(
         for rows in (data.indices(name, "train"), data.indices(name, "val")):
             held[rows] = losses.classes_held(data.at(rows), truth[rows])
     mislabelled = np.array([part.mislabelled for part in data.parts], np.float32)
-    return {"truth": truth, "held": held, "mislabelled": mislabelled}
+    usual = np.zeros_like(truth)
+    for index in own:
+        if mostly := data.parts[index].mostly:
+            if (label := canonical_label(mostly)) not in outputs:
+                raise UsageError(f"mostly={mostly}: the labels are {', '.join(outputs)}.")
+            usual[index, outputs.index(label)] = True
+    unlikely = truth & ~usual & (truth & usual).any(axis=1, keepdims=True)
+    return {"truth": truth, "held": held, "mislabelled": mislabelled, "unlikely": unlikely}
+
+
+def _lesions_known(data: TrainingSet, targets: dict[str, np.ndarray], ill: Flags) -> Flags:
+    """Return which examples have their lesions marked, or are taken to have none."""
+    known = np.array([bool(e.mask or e.path in data.boxes) for e in data.examples])
+    if "truth" not in targets:
+        return known | [e.label == NORMAL for e in data.examples]
+    return known | ~(targets["truth"] & ~targets["unlikely"] & ill).any(axis=1)

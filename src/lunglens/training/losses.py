@@ -1,5 +1,6 @@
 """The losses of image stages, and the targets that they take."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from lunglens.datasets import Example, findings_matrix
 from lunglens.training.recipe import Stage
 
 LEAST_SHARE_OF_SOURCE = 0.05  # a class that is rarer in a source than this is not held by it
+UNLIKELY_CREDIT = 0.25  # for a class that a partial label allows, but seldom stands for
 IMPOSSIBLE = -1e4  # a logit that softmax takes to zero, within half precision
 
 
@@ -31,19 +33,31 @@ def label_loss(
     held: Tensor,
     smoothing: float = 0.0,
     mislabelled: Tensor | None = None,
+    unlikely: Tensor | None = None,
 ) -> Tensor:
     """Cross-entropy of falling within the true classes, among those that the source holds.
 
     Allowing for each label's chance of being wrong lets the network be sure on a noisy source.
-    Otherwise it learns to recognise that source, and to doubt whatever resembles it.
+    Otherwise it learns to recognise that source, and to doubt whatever resembles it. Likewise,
+    with no class marked `unlikely`, it could answer a partial label with one kept for that source.
     """
     chances = logits.masked_fill(~held, IMPOSSIBLE).log_softmax(dim=1)
-    right = chances.masked_fill(~truth, IMPOSSIBLE).logsumexp(dim=1)
+    credit = chances if unlikely is None else chances + unlikely * math.log(UNLIKELY_CREDIT)
+    right = credit.masked_fill(~truth, IMPOSSIBLE).logsumexp(dim=1)
     others = held & ~truth
     wrong = chances.masked_fill(~others, IMPOSSIBLE).logsumexp(dim=1) * others.any(dim=1)
     if mislabelled is not None:
         right = torch.logaddexp(right + (1 - mislabelled).log(), wrong + mislabelled.log())
     return -right.lerp(wrong, smoothing).mean()
+
+
+def unheld_loss(logits: Tensor, held: Tensor, at_most: float) -> Tensor:
+    """The log-odds by which classes that a source does not hold pass a limit on their chance.
+
+    A source of ill patients alone cannot show what is normal, only what is not surely normal.
+    """
+    unheld, own = (logits.masked_fill(side, IMPOSSIBLE).logsumexp(dim=1) for side in (held, ~held))
+    return (unheld - own - math.log(at_most / (1 - at_most))).relu().mean()
 
 
 def finding_targets(

@@ -6,7 +6,8 @@ from pydantic import Field
 
 from lunglens.decide.calibration import DEFAULT_COVERAGE
 from lunglens.decide.scan_rules import TARGET_SD, ScanRule
-from lunglens.models.spec import Architecture, Card, CcatShape, MapMethod, Method, Strict
+from lunglens.models.map_method import MapMethod
+from lunglens.models.spec import Architecture, Card, CcatShape, Method, Strict
 from lunglens.preprocess import Preprocessing
 from lunglens.study import Kind
 
@@ -34,6 +35,7 @@ class Augmentation(Strict):
     borders: float = Field(default=0, ge=0, lt=0.5)
     marks: bool = False
     blank_outside_body: bool = False
+    opacities: float = Field(default=0, ge=0, le=1)  # the share of clear slices that get some
 
 
 class DataPart(Strict):
@@ -44,6 +46,7 @@ class DataPart(Strict):
     labels: list[str] = []
     without_findings: list[str] = []
     relabel: dict[str, str] = {}  # "*" stands for any label; "a|b" is a partial label
+    mostly: str | None = None  # the class that most of its partial labels stand for
     boxes: str | None = None
     weight: float = Field(default=1, gt=0)
     mislabelled: float = Field(default=0, ge=0, lt=0.5)  # the share of its labels that are wrong
@@ -70,6 +73,7 @@ class Stage(Strict):
 
     balance: Literal["none", "class", "source", "class-and-source"] = "class"
     within_source: bool = False
+    unheld_at_most: float | None = Field(default=None, gt=0, lt=1)
     label_smoothing: float = Field(default=0, ge=0, lt=1)
     lesion_weight: float = Field(default=0, ge=0)
 
@@ -133,6 +137,8 @@ class Recipe(Strict):
     drop_leaks: bool = False
     folds: int | None = Field(default=None, ge=3)
     fold: int | None = Field(default=None, ge=0)  # train only the model that holds this fold out
+    leave_out: list[str] = []  # sources; for each, a sibling learns from all of the others
+    without: str | None = None  # train only the sibling that leaves this source out
     preprocessing: Preprocessing = Preprocessing()
     architecture: Architecture = Architecture()
     augmentation: Augmentation = Augmentation()
@@ -172,4 +178,4 @@ class Recipe(Strict):
         return settings | {"stages": stages}
 
 
-AFTER_TRAINING = ("name", "description", "hardware", "export", "card", "scan")
+AFTER_TRAINING = ("name", "description", "hardware", "export", "card", "scan", "leave_out")

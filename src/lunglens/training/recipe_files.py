@@ -57,6 +57,10 @@ def load_recipe(recipe: str | Path, *settings: Mapping[str, Any]) -> Recipe:
         raise UsageError(f"{path}: the last stage must learn labels, for more than 0 epochs.")
     if loaded.fold is not None and loaded.fold >= (loaded.folds or 0):
         raise UsageError(f"{path}: `fold` counts from 0, and must be less than `folds`.")
+    if (loaded.leave_out or loaded.without) and not loaded.folds:
+        raise UsageError(
+            f'{path}: leaving a source out needs `folds`. Without, give it use = "calibration".'
+        )
     if loaded.target.teacher:
         loaded = _like_teacher(loaded, loaded.target.teacher)
     return _inheriting(loaded) if loaded.start_from else loaded
@@ -94,9 +98,7 @@ def _like_teacher(recipe: Recipe, name: str) -> Recipe:
     teacher = open_model(name).spec
     own = recipe.preprocessing.model_dump(exclude_unset=True) | {"size": recipe.preprocessing.size}
     taken = {key: getattr(teacher, key) for key in {"kind", "labels"} - recipe.model_fields_set}
-    age = recipe.card.model_dump(include={"youngest_age_years"}, exclude_unset=True)
-    age = {"youngest_age_years": teacher.card.youngest_age_years} | age
-    taken["card"] = _with_terms(recipe.card, teacher.card).model_copy(update=age)
+    taken["card"] = _with_terms(recipe.card, teacher.card)
     if not recipe.start_from:
         taken["preprocessing"] = teacher.preprocessing.model_copy(update=own)
     return recipe.model_copy(update=taken)

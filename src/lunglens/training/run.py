@@ -19,14 +19,14 @@ from lunglens.training.data import (
     assign_splits,
     drop_leaks,
     gather,
+    of_source,
     without_test_split,
 )
-from lunglens.training.finishing import held_out_answers, write_model
+from lunglens.training.finishing import Siblings, write_model
 from lunglens.training.image_learner import ImageLearner
 from lunglens.training.loop import StageRun, launch, predict
 from lunglens.training.recipe import Recipe
 from lunglens.training.scan_learners import AdleastLearner, CcatLearner
-from lunglens.training.scan_tasks import ScanTask
 from lunglens.training.task import Learner, Outputs, Task
 
 LEARNERS: dict[str, type[Learner]] = {
@@ -66,8 +66,7 @@ class Trained:
         learner, data = self.learner, self.learner.data
         if not (indices := data.indices(data.target, split)):
             raise DataError(f"the data has no {split} split to score.")
-        if isinstance(self.task, ScanTask):
-            self.task.for_any_rule = True
+        self.task.finished = True
         outputs = predict(self.fabric, self.task, indices, learner.recipe.target.batch_size)
         return Scores(data, learner.labels, learner.cache, indices, outputs)
 
@@ -80,18 +79,21 @@ def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
     """
     if recipe.method in combining.METHODS:
         return combining.combine(recipe, data, out)
+    for source in recipe.leave_out:  # a wrong name is reported before the long work
+        of_source(gather(recipe, data).examples, source)
     trained = fit(recipe, data, out)
-    held_out = []
-    if recipe.folds and recipe.fold is None:
-        for fold in range(recipe.folds):
-            say(f"Fold {fold + 1} of {recipe.folds}")
-            folder = out / run_folder.FOLDS / str(fold)
-            sibling = fit(recipe.model_copy(update={"fold": fold}), data, folder, shared=out)
+    siblings = Siblings()
+    if recipe.folds and recipe.fold is None and recipe.without is None:
+        for held_out in (*range(recipe.folds), *recipe.leave_out):
+            key = "fold" if isinstance(held_out, int) else "without"
+            say(f"The sibling with {key}={held_out}")
+            folder = run_folder.sibling_folder(out, held_out)
+            sibling = fit(recipe.model_copy(update={key: held_out}), data, folder, shared=out)
             if sibling.fabric.is_global_zero:
-                held_out.append(held_out_answers(sibling.learner, folder / run_folder.MODEL))
+                siblings.add(sibling.learner, folder / run_folder.MODEL)
     if not trained.fabric.is_global_zero:
         return None
-    model = write_model(trained.learner, out / run_folder.MODEL, held_out)
+    model = write_model(trained.learner, out / run_folder.MODEL, siblings)
     run_folder.clear_cache(out)
     return model
 
@@ -142,9 +144,9 @@ def _labels(recipe: Recipe, data: TrainingSet) -> list[str]:
 def _split_and_check(learner: Learner) -> None:
     data, recipe = learner.data, learner.recipe
     if not recipe.drop_leaks:
-        require_no_leaks(data.examples, None)  # quick, so before any image is decoded
-    images = learner.prepare()
-    assign_splits(data, recipe, same_image_pairs(data.examples, images))
+        require_no_leaks(data.examples, [])  # quick, so before any image is decoded
+    copies = same_image_pairs(data.examples, learner.prepare())
+    assign_splits(data, recipe, copies)
     if recipe.drop_leaks:
-        drop_leaks(data, images)
-    require_no_leaks(data.examples, images)
+        drop_leaks(data, copies)
+    require_no_leaks(data.examples, copies)

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from lunglens.errors import UsageError
 from lunglens.storage import write_atomically
@@ -14,7 +15,8 @@ from lunglens.training.recipe import Recipe
 
 RUN_FILE = "run.json"
 FORMAT_VERSION = 1
-MODEL, CHECKPOINTS, FOLDS, CACHE = "model", "checkpoints", "folds", "cache"
+MODEL, CHECKPOINTS, CACHE = "model", "checkpoints", "cache"
+FOLDS, SOURCES = "folds", "sources"
 SPLIT, HISTORY, CURVES = "split.csv", "history.csv", "curves.png"
 # Prepared images and scans, their locks, and any that a killed run left half written.
 CACHED_FILE = re.compile(r"\.?(scan-)?[0-9a-f]{16}\.(npy|done|lock)(\.\w+\.partial)?")
@@ -22,6 +24,13 @@ CACHED_FILE = re.compile(r"\.?(scan-)?[0-9a-f]{16}\.(npy|done|lock)(\.\w+\.parti
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def sibling_folder(out: Path, held_out: int | str) -> Path:
+    """Return the run of the model that held out a fold, or a source."""
+    if isinstance(held_out, int):
+        return out / FOLDS / str(held_out)
+    return out / SOURCES / f"without-{quote(held_out.lower(), safe='')}"
 
 
 def data_digest(data: TrainingSet) -> str:

@@ -17,7 +17,8 @@ from lunglens.decide.slices import spread
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import Answer
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder, open_model
-from lunglens.models.spec import MapMethod
+from lunglens.models.map_method import MapMethod
+from lunglens.models.spec import Quantisation
 from lunglens.networks import export, onnx_graphs
 from lunglens.networks.adleast import OUTPUTS, Adleast, FromFeatures
 from lunglens.networks.ccat import Ccat, SlicesGraph, WindowsGraph
@@ -96,7 +97,7 @@ class AdleastLearner(ScanLearner[Adleast]):
         return Adleast(self.recipe.architecture, size, clear, pretrained=pretrained)
 
     def _export_graphs(self, folder: Path, settings: Export) -> dict[str, Any]:
-        int8_too = settings.int8 and bool(self._held_out())
+        int8_too = settings.int8 and bool(self.held_out)
         size = self.recipe.preprocessing.size
         export.export_scores(self.network, size, folder, outputs=OUTPUTS, int8_too=int8_too)
         if settings.maps:
@@ -112,22 +113,18 @@ class AdleastLearner(ScanLearner[Adleast]):
             answers.append(_forced(pooled.logits, self.labels, decided=not pooled.too_few))
         return answers
 
-    def _held_out(self) -> list[int]:
-        return self.data.indices(self.data.target, "val", "calibration")
-
-    def refine(self, model: ModelFolder) -> dict[str, Any]:
+    def settle_int8(self, model: ModelFolder) -> Quantisation | None:
         engine = Engine(model)
-        stacks = [self.stacks[index] for index in self._held_out()]
+        stacks = [self.stacks[index] for index in self.held_out]
         slices = [
             stack.pixels(np.unique(spread(stack.chosen(self.recipe.scan), INT8_SLICES_PER_SCAN)))
             for stack in stacks[:: len(stacks) * INT8_SLICES_PER_SCAN // MOST_INT8_IMAGES + 1]
         ]
-        quantisation = export.settle_int8(
+        return export.settle_int8(
             model.path,
             np.concatenate(slices) if slices else np.zeros(0, np.uint8),
             lambda graph, images: engine.run(graph, pixels=images)[0].argmax(axis=1),
         )
-        return {"quantisation": quantisation}
 
 
 class CcatLearner(ScanLearner[Ccat]):

@@ -31,8 +31,7 @@ SLICE_CHOICES = get_args(ScanRule.model_fields["slices"].annotation)
 
 
 class ScanTask(Task):
-    # While training, `predict` gives each scan's logits. After it, all that any rule could ask for.
-    for_any_rule = False
+    """`predict` gives each scan's logits and, once finished, all that any rule could ask for."""
 
     def __init__(
         self, recipe: Recipe, name: str, data: TrainingSet, stacks: list[Stack], labels: list[str]
@@ -127,7 +126,7 @@ class AdleastTask(ScanTask):
         return distribution_loss(scores, ~truth[:, clear], settings.target_sd * training)
 
     def _outputs(self, stack: Stack) -> Tensor:
-        if not self.for_any_rule:
+        if not self.finished:
             chosen = np.unique(spread(stack.chosen(self.rule), MOST_VALIDATED_SLICES))
             return self._through(self.network, stack, chosen).mean(dim=0)
         logits = self._through(self.network, stack, np.arange(len(stack.depths)))
@@ -156,7 +155,7 @@ class CcatTask(ScanTask):
         return self._loss(self.network(torch.stack(crops)), batch["truth"], training=True)
 
     def _outputs(self, stack: Stack) -> Tensor:
-        if not self.for_any_rule:
+        if not self.finished:
             return self._logits(stack, self.rule)
         return torch.stack([self._logits(stack, ScanRule(slices=each)) for each in SLICE_CHOICES])
 

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from lunglens.decide.calibration import softmax
 from lunglens.evaluation.predictions import Answer
 from lunglens.models.folder import ModelFolder
-from lunglens.models.spec import GuardRecord
+from lunglens.models.map_method import MapMethod
+from lunglens.models.spec import GuardRecord, Quantisation
 from lunglens.preprocess import Grey
 from lunglens.training.data import TrainingSet
 from lunglens.training.recipe import Export, Recipe
@@ -27,6 +28,7 @@ class Task(nn.Module, ABC):
     train_indices: Sequence[int]
     validation_indices: Sequence[int]
     weights: NDArray[np.float64]  # how often each of `train_indices` is drawn
+    finished = False  # once it is, `predict` gives the outputs that `Learner.answers` takes
 
     @abstractmethod
     def levels(self) -> Iterator[list[nn.Parameter]]:
@@ -78,6 +80,14 @@ class Learner(ABC):
         """Write what refuses unlike images. Scan models have none: they look for lungs."""
         return None
 
-    def refine(self, model: ModelFolder) -> dict[str, Any]:
-        """Try a calibrated model on validation data, and return the fields that this settles."""
-        return {}
+    def map_order(self, model: ModelFolder, indices: Sequence[int]) -> list[MapMethod]:
+        """Return a model's maps, led by the best on these examples, which it did not learn from."""
+        return model.spec.map_methods
+
+    def settle_int8(self, model: ModelFolder) -> Quantisation | None:
+        """Try a calibrated model's int8 graphs on held-out data, and delete those that fail."""
+        return None
+
+    @property
+    def held_out(self) -> list[int]:
+        return self.data.indices(self.data.target, "val", "calibration")
