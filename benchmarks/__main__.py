@@ -6,6 +6,7 @@ from importlib import import_module
 
 import psutil
 
+from benchmarks.ceiling import peak_flops
 from benchmarks.harness import Cost, Row
 
 NAMES = (
@@ -14,12 +15,13 @@ NAMES = (
     "scans",
     "training",
     "server",
+    "archives",
     "reading",
     "report",
     "evaluation",
     "audit",
 )
-COLUMNS = ("Work", "LungLens", "Peer", "Peer's cost", "Ratio", "Goal", "Same decisions", "Note")
+COLUMNS = ("Work", "LungLens", "Peer", "Ratio", "Goal", "Same", "Of ceiling", "Note")
 
 
 def cost_text(cost: Cost | None) -> str:
@@ -32,16 +34,9 @@ def cost_text(cost: Cost | None) -> str:
 def cells(row: Row) -> tuple[str, ...]:
     ratio = f"{row.theirs.seconds / row.ours.seconds:.2f}x" if row.theirs else ""
     same = "" if row.agreement is None else f"{row.agreement:.1%}"
-    return (
-        row.work,
-        cost_text(row.ours),
-        row.peer,
-        cost_text(row.theirs),
-        ratio,
-        row.goal,
-        same,
-        row.note,
-    )
+    peer = f"{row.peer}: {cost_text(row.theirs)}" if row.theirs else ""
+    ceiling = f"{row.floor_s / row.ours.seconds:.0%}" if row.floor_s else ""
+    return row.work, cost_text(row.ours), peer, ratio, row.goal, same, ceiling, row.note
 
 
 def main() -> None:
@@ -50,6 +45,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that it runs")
     options = parser.parse_args()
     print(f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    print(f"The ceiling is {peak_flops() / 1e9:.0f} GFLOP/s in float32.")
     for name in options.names or NAMES:
         print(f"\n### {name.capitalize()}\n\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
         for row in import_module(f"benchmarks.{name}").run(options.quick):

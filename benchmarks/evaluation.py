@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import LUNGLENS, Cost, Row, measure
+from benchmarks.harness import LUNGLENS, Cost, Row, apart, measure
 from lunglens.datasets.tables import csv_text
 from lunglens.decide.calibration import softmax
 from lunglens.decide.fitting import fit_calibration
@@ -24,8 +24,12 @@ def run(quick: bool) -> Iterable[Row]:
     with tempfile.TemporaryDirectory() as folder:
         costs = [_evaluate(_scored(size), Path(folder, str(size))) for size in sizes]
     yield _growth("Evaluate {:,} predictions, with the report", usual, *costs)
-    costs = [measure(partial(fit_calibration, _scored(size))) for size in sizes]
+    costs = [apart(_calibrate, size) for size in sizes]
     yield _growth("Fit a calibration on {:,} scored studies", usual, *costs)
+
+
+def _calibrate(size: int) -> Cost:
+    return measure(partial(fit_calibration, _scored(size)))
 
 
 def _growth(work: str, usual: int, small: Cost, large: Cost) -> Row:

@@ -5,9 +5,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +19,7 @@ import psutil
 
 SHARED = Path(os.environ.get("LUNGLENS_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
 LUNGLENS = (sys.executable, "-m", "lunglens")
-SAMPLE_EVERY_S = 0.02
+SAMPLE_EVERY_S = (0.02, 0.25)  # at first, and once the work has run a while: looking costs time
 
 
 class Cost(NamedTuple):
@@ -32,6 +36,7 @@ class Row:
     theirs: Cost | None = None
     goal: str = ""
     agreement: float | None = None  # share of decisions that equal the float32 ones
+    floor_s: float | None = None  # the network's arithmetic alone, at the cores' float32 peak
     note: str = ""
 
 
@@ -48,6 +53,33 @@ def measure(work: Callable[[], Any] | Sequence[str | Path], repeats: int = 1) ->
     return next(cost for cost in costs if cost.seconds == middle)
 
 
+def apart(work: Callable[..., Cost], *arguments: object) -> Cost:
+    """Run a function that times itself in a new process, and add that process's memory."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        with watching(pool.submit(os.getpid).result()) as megabytes:
+            cost = pool.submit(work, *arguments).result()
+        return cost._replace(megabytes=max(megabytes))
+
+
+@contextmanager
+def watching(pid: int) -> Iterator[list[float]]:
+    """Yield a list that fills with the memory of a process and its children, in MB."""
+    samples, done, start = [_megabytes(pid)], threading.Event(), time.monotonic()
+
+    def sample() -> None:
+        shortest, longest = SAMPLE_EVERY_S
+        while not done.wait(min(longest, shortest + (time.monotonic() - start) / 50)):
+            samples.append(_megabytes(pid))
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        sampler.join()
+
+
 def _call(work: Callable[[], Any]) -> Cost:
     start = time.perf_counter()
     output = work()
@@ -56,24 +88,22 @@ def _call(work: Callable[[], Any]) -> Cost:
 
 def _command(command: Sequence[str | Path], *, watch: bool) -> Cost:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start, peak = time.perf_counter(), 0
+        start = time.perf_counter()
         process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=errors)
-        while watch and process.poll() is None:
-            peak = max(peak, _resident(process.pid))
-            time.sleep(SAMPLE_EVERY_S)
-        process.wait()
-        seconds = time.perf_counter() - start
+        with watching(process.pid) if watch else nullcontext([0.0]) as megabytes:
+            process.wait()
+            seconds = time.perf_counter() - start
         output.seek(0)
         errors.seek(0)
         printed, complaints = output.read(), errors.read()
         if process.returncode not in (0, 1) or "Traceback" in complaints:
             raise subprocess.SubprocessError(f"{command} failed:\n{complaints}")
-        return Cost(seconds, peak / 1e6, printed)
+        return Cost(seconds, max(megabytes), printed)
 
 
-def _resident(pid: int) -> int:
-    try:
+def _megabytes(pid: int) -> float:
+    with suppress(psutil.Error):  # one of them has just ended
         process = psutil.Process(pid)
-        return sum(each.memory_info().rss for each in (process, *process.children(recursive=True)))
-    except psutil.Error:  # one of them has just ended
-        return 0
+        family = (process, *process.children(recursive=True))
+        return sum(each.memory_info().rss for each in family) / 1e6
+    return 0

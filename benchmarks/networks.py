@@ -4,91 +4,108 @@ LUNGLENS_VIT_B names a trained ViT-B/16 model folder; docs/benchmarks.md says ho
 """
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import torch
 
-from benchmarks.harness import SHARED, Cost, Row, measure
+from benchmarks.ceiling import floor_s
+from benchmarks.harness import SHARED, Cost, Row, apart, measure
 from lunglens.datasets import load_dataset
-from lunglens.models.folder import open_model
-from lunglens.networks.export import MAP_IMAGES, export_maps, export_scores, settle_int8_map
-from lunglens.networks.image import load_image_network
-from lunglens.networks.onnx_graphs import save_weights
-from lunglens.preprocess import prepare, to_grey
+from lunglens.decide.verdict import verdict
+from lunglens.models.folder import ModelFolder, open_model
+from lunglens.preprocess import prepare, read_grey
 from lunglens.runtime.engine import Engine
 
 AUTHORS_PASSES = 11.8  # what Chefer's code costs, in plain forward passes
 TORCH_BATCH = 8
+MAPS = 16
 
 
-def each(work: Callable[[np.ndarray], object], images: np.ndarray) -> Cost:
+def run(quick: bool) -> Iterator[Row]:
+    if not (name := os.environ.get("LUNGLENS_VIT_B")):
+        raise SystemExit("Set LUNGLENS_VIT_B to a trained ViT-B/16 model folder.")
+    large, starter = open_model(name), open_model("xray")
+    images = _test_images(large, 128 if quick else 1)
+    plain = apart(_on_torch, large, images)
+    row = partial(Row, peer="timm ViT-B/16, float32", theirs=plain)
+    for graph in dict.fromkeys((Engine(large).scores_graph, "scores")):
+        ours, is_default = apart(_scores, large, graph, images), graph == Engine(large).scores_graph
+        yield row(
+            work=f"ViT-B/16, {'int8' if 'int8' in graph else 'float32'}, an image",
+            ours=ours,
+            goal="2.2x, 99% the same" if is_default else "",
+            agreement=_agreement(large, ours.output, plain.output),
+            floor_s=floor_s(large),
+            note=f"{'the default; ' * is_default}{len(images)} test images",
+        )
+    ours = apart(_maps, large, images[:MAPS])
+    yield Row(
+        work="ViT-B/16, transformer attribution, a map",
+        ours=ours,
+        peer=f"{AUTHORS_PASSES} timm passes",
+        theirs=Cost(AUTHORS_PASSES * plain.seconds),
+        goal="3x",
+        floor_s=floor_s(large, "attribution"),
+        note=f"{ours.seconds / plain.seconds:.1f} passes, in "
+        + ("int8" if "attribution.int8.onnx" in large.spec.files else "float32"),
+    )
+    images = _test_images(starter, 128 if quick else 1)
+    ours = apart(_scores, starter, Engine(starter).scores_graph, images)
+    yield row(
+        work="The starter `xray`, an image",
+        ours=ours,
+        goal="15x",
+        agreement=_agreement(starter, ours.output, apart(_on_torch, starter, images).output),
+        floor_s=floor_s(starter),
+    )
+
+
+def _test_images(model: ModelFolder, every: int) -> np.ndarray:
+    settings = model.spec.preprocessing
+    tests = [e for e in load_dataset(SHARED / "xray/screening.csv").examples if e.split == "test"]
+    greys = (read_grey(example.open("xray"), settings)[0] for example in tests[::every])
+    return np.stack([prepare(grey, settings).pixels for grey in greys])
+
+
+def _agreement(model: ModelFolder, first: np.ndarray, second: np.ndarray) -> float:
+    """Both the forced choice and the labels left must be the same."""
+    decide = partial(verdict, labels=model.spec.labels, calibration=model.spec.calibration)
+    pairs = zip(map(decide, first), map(decide, second), strict=True)
+    return float(
+        np.mean([(a.most_likely, a.possible) == (b.most_likely, b.possible) for a, b in pairs])
+    )
+
+
+def _each(work: Callable[[np.ndarray], object], images: np.ndarray) -> Cost:
     """Return the cost for one image, once warm."""
     work(images[:2])
     cost = measure(partial(work, images))
     return cost._replace(seconds=cost.seconds / len(images))
 
 
-def run(quick: bool) -> Iterator[Row]:
-    if not (name := os.environ.get("LUNGLENS_VIT_B")):
-        raise SystemExit("Set LUNGLENS_VIT_B to a trained ViT-B/16 model folder.")
-    large = open_model(name)
-    settings = large.spec.preprocessing
-    tests = [e for e in load_dataset(SHARED / "xray/screening.csv").examples if e.split == "test"]
-    studies = [example.open("xray") for example in tests[:: 128 if quick else 8]]
-    greys = (to_grey(study.image(), study.units, settings) for study in studies)
-    images = np.stack([prepare(grey, settings).pixels for grey in greys])
-    network = load_image_network(large).eval()
+def _on_torch(model: ModelFolder, images: np.ndarray) -> Cost:
+    import torch  # here, so that it is no part of the other side's memory
+
+    from lunglens.networks.image import load_image_network
+
+    network = load_image_network(model).eval()
 
     @torch.inference_mode()
-    def on_torch(pixels: np.ndarray) -> np.ndarray:
+    def scores(pixels: np.ndarray) -> np.ndarray:
         encoder, batches = network.encoder, torch.tensor(pixels).split(TORCH_BATCH)
         return torch.cat(
             [network.head(encoder.backbone(encoder.images(b))) for b in batches]
         ).numpy()
 
-    plain, engine = each(on_torch, images), Engine(large)
-    against = {"peer": "timm ViT-B/16, float32", "theirs": plain}
-    with tempfile.TemporaryDirectory() as scratch:
-        # Exported afresh, since a model that fails the int8 check keeps no such graph.
-        save_weights(network, Path(scratch), "float32")
-        export_scores(network, network.size, Path(scratch), int8_too=True)
-        both = Engine(replace(large, path=Path(scratch)))
-        for graph in ("scores", "scores.int8"):
-            ours = each(lambda pixels, graph=graph: both.run(graph, pixels=pixels)[0], images)
-            used = "the default" if graph == engine.scores_graph else "not used"
-            yield Row(
-                work=f"ViT-B/16, {'int8' if 'int8' in graph else 'float32'}, an image",
-                ours=ours,
-                goal="2.2x",
-                agreement=float(np.mean(ours.output.argmax(axis=1) == plain.output.argmax(axis=1))),
-                note=f"{used}; forced choice on {len(images)} test images",
-                **against,
-            )
-        export_maps(network, Path(scratch), ["attribution"], int8_too=True)
-        maps = {
-            graph: each(
-                lambda x, graph=graph: both.run(graph, pixels=x, classes=np.ones(len(x), int))[0],
-                images[:MAP_IMAGES],
-            )
-            for graph in ("attribution", "attribution.int8")
-        }
-        likeness = settle_int8_map(
-            Path(scratch), "attribution", images[:MAP_IMAGES], lambda graph, _: maps[graph].output
-        )
-    for graph, cost in maps.items():
-        checked = f"; least r with float32 {likeness:.3f}" if "int8" in graph else ""
-        yield Row(
-            work=f"ViT-B/16, transformer attribution, {'int8' if checked else 'float32'}, a map",
-            ours=cost,
-            peer=f"{AUTHORS_PASSES} timm passes",
-            theirs=Cost(AUTHORS_PASSES * plain.seconds),
-            goal="3x",
-            note=f"{cost.seconds / plain.seconds:.1f} passes{checked}",
-        )
-    starter = each(Engine(open_model("xray")).scores, images)
-    yield Row(work="The starter `xray`, an image", ours=starter, goal="15x", **against)
+    return _each(scores, images)
+
+
+def _scores(model: ModelFolder, graph: str, images: np.ndarray) -> Cost:
+    engine = Engine(model)
+    return _each(lambda pixels: engine.run(graph, pixels=pixels)[0], images)
+
+
+def _maps(model: ModelFolder, images: np.ndarray) -> Cost:
+    engine = Engine(model)
+    return _each(lambda x: engine.relevance(x, np.ones(len(x), int), "attribution"), images)

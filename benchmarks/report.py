@@ -10,25 +10,22 @@ from pathlib import Path
 from playwright.sync_api import Browser, sync_playwright
 from pydicom.data import get_testdata_file
 
-from benchmarks.harness import Row, measure
+from benchmarks.harness import Cost, Row, apart, measure
 from lunglens.read import open_study
 from lunglens.reports.folder import REPORT, ResultsFolder
-from lunglens.result import Evidence, Result
+from lunglens.result import Result
 from lunglens.screening import Screener
 from lunglens.study import Rejected, Study
 
 
 def run(quick: bool) -> Iterable[Row]:
-    """Screen one real radiograph, then time the output alone on copies of its result."""
-    with Screener() as screener, sync_playwright() as playwright:
-        [result] = screener.screen([open_study(get_testdata_file("RG1_UNCR.dcm", download=False))])
-        plain = result.model_copy(update={"evidence": Evidence()})
+    with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for count in (10, 100) if quick else (500, 5000):
             with tempfile.TemporaryDirectory() as scratch:
-                for name, template in (("without", plain), ("with", result)):
+                for name in ("without", "with"):
                     out = Path(scratch, name)
-                    cost = measure(partial(_write, out, template, count, screener))
+                    cost = apart(_copies, out, count, name == "with")
                     yield Row(
                         work=f"Writing the results of {count:,} X-rays, {name} heatmaps",
                         ours=cost,
@@ -39,6 +36,13 @@ def run(quick: bool) -> Iterable[Row]:
                     ours=measure(partial(_open, browser, out / REPORT), repeats=3),
                     note=f"{(out / REPORT).stat().st_size / 1e6:.0f} MB page",
                 )
+
+
+def _copies(out: Path, count: int, heatmaps: bool) -> Cost:
+    """Screen one real radiograph, then time the output alone on copies of its result."""
+    with Screener(heatmaps="likely" if heatmaps else "none") as screener:
+        [result] = screener.screen([open_study(get_testdata_file("RG1_UNCR.dcm", download=False))])
+        return measure(partial(_write, out, result, count, screener))
 
 
 def _write(out: Path, template: Result, count: int, screener: Screener) -> None:

@@ -11,7 +11,10 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
-from benchmarks.harness import LUNGLENS, SHARED, Cost, Row, measure
+import lunglens
+from benchmarks.ceiling import floor_s
+from benchmarks.harness import LUNGLENS, SHARED, Cost, Row, apart, measure
+from benchmarks.interfaces import agreement, decisions, through_each
 from lunglens.datasets import load_dataset, write_manifest
 from lunglens.decide.slices import ccat_windows
 from lunglens.models.folder import WEIGHTS_FILE, open_model
@@ -24,6 +27,7 @@ SCAN = SHARED / "scanner/ct-covid"
 PEER = Path(__file__).with_name("scan_peer.py")
 MODELS = Path(tempfile.gettempdir()) / "lunglens-benchmark-models"  # kept, as they take minutes
 LONGER = 10
+WINDOW = 16
 # The papers' networks at full size, trained just enough to give scores that are not all zero.
 BRIEFLY = ["keep=last", "freeze=backbone", "calibrate=false", "validate_every_epochs=100"]
 TRAINING = {
@@ -68,6 +72,7 @@ def _lengthened(folder: Path) -> Path:
         for part in range(LONGER):
             each.ImagePositionPatient[2] = round(depth - step * part / LONGER, 3)
             each.SOPInstanceUID = pydicom.uid.generate_uid()
+            each.file_meta.MediaStorageSOPInstanceUID = each.SOPInstanceUID
             each.SliceThickness = round(step / LONGER, 3)
             each.save_as(folder / f"{number}-{part}.dcm")
     return folder
@@ -82,51 +87,71 @@ def _screen(scan: Path, *options: str | Path) -> Cost:
 
 
 def _against_scripts(scan: Path, swin: Path) -> Iterator[Row]:
-    same, starter = _screen(scan, "--model", swin), _screen(scan)
+    same, network = _screen(scan, "--model", swin), open_model(swin)
     signs = np.sign([each["score"] for each in same.output["slices"]])
-    work = f"CT scan of {same.output['slice_count']:,} slices, files to answer"
-    for loader, name in {"pydicom": "pydicom", "monai": "MONAI's loader"}.items():
-        theirs = measure([sys.executable, PEER, loader, swin / WEIGHTS_FILE, scan])
-        answer, peer = json.loads(theirs.output), f"{name} and timm's Swin-T, central 40%"
-        yield Row(
-            work=f"{work}, same Swin-T",
-            ours=same,
-            peer=peer,
-            theirs=theirs,
-            goal="2x, under 1 GB",
-            agreement=float(np.mean(signs == np.sign(answer["scores"]))),
-            note=f"agreement is by slice; the scan: {same.output['label']} and {answer['label']}; "
-            f"graph {Engine(open_model(swin)).scores_graph}",
+    work, peers = f"CT scan of {same.output['slice_count']:,} slices", {}
+    for loader, name in {"pydicom": "pydicom", "monai": "MONAI"}.items():
+        theirs = peers[f"{name} and timm"] = measure(
+            [sys.executable, PEER, loader, swin / WEIGHTS_FILE, scan]
         )
         yield Row(
-            work=f"{work}, starter", ours=starter, peer=peer, theirs=theirs, goal="4x, under 1 GB"
+            work=f"{work}, same Swin-T, CLI",
+            ours=same,
+            peer=f"{name} and timm",
+            theirs=theirs,
+            goal="2x, under 1 GB",
+            agreement=float(np.mean(signs == np.sign(json.loads(theirs.output)["scores"]))),
+            floor_s=len(signs) * floor_s(network),
+            note=f"agreement is by slice; {Engine(network).scores_graph}.onnx",
+        )
+    quickest = min(peers, key=lambda name: peers[name].seconds)
+    # The starter runs in float32 on whole slices, so its answer in this process is the exact one.
+    (exact,) = lunglens.screen(scan, heatmaps="none")
+    for name, cost in through_each(scan, is_scan=True):
+        yield Row(
+            work=f"{work}, starter, {name}",
+            ours=cost,
+            peer=quickest,
+            theirs=peers[quickest],
+            goal="4x, under 1 GB" if name in ("CLI", "Python") else "",
+            agreement=agreement(cost.output, decisions([exact.model_dump()])),
+            floor_s=len(exact.slices) * floor_s(open_model("ct-slice")),
         )
 
 
 def _ccat(model: Path) -> Row:
+    ours, theirs = apart(_ccat_as_shipped, model), apart(_ccat_window_by_window, model)
+    slices = open_study(SCAN).slice_count
+    return Row(
+        work=f"CCAT with ResNet-50 on a scan of {slices} slices, warm",
+        ours=ours,
+        peer="the same graphs, window by window",
+        theirs=theirs,
+        goal="5x",
+        agreement=float(ours.output.argmax() == theirs.output.argmax()),
+        floor_s=np.unique(ccat_windows(slices, WINDOW)).size * floor_s(open_model(model)),
+    )
+
+
+def _ccat_as_shipped(model: Path) -> Cost:
+    study = open_study(SCAN)
+    with Screener(model, heatmaps="none") as screener:
+        next(screener.screen([study]))  # both sides are timed with their graphs loaded
+        return measure(lambda: next(screener.screen([study])).evidence.logits)
+
+
+def _ccat_window_by_window(model: Path) -> Cost:
     study, engine = open_study(SCAN), Engine(open_model(model))
     settings = engine.folder.spec.preprocessing
 
     def one_by_one() -> np.ndarray:
         logits = []
-        for window in ccat_windows(study.slice_count, 16):
+        for window in ccat_windows(study.slice_count, WINDOW):
             slices = decoded_slices(SlicesJob(study, window.tolist(), (settings,), picture=False))
             pixels = np.stack([each.inputs[settings].prepared.pixels for each in slices])
             vectors, *_ = engine.run("scores", pixels=pixels)
             logits.append(engine.run("windows", vectors=vectors[None])[0][0])
         return np.mean(logits, axis=0)
 
-    with Screener(model, heatmaps="none") as screener:
-        next(screener.screen([study]))  # both sides are timed with their graphs loaded
-        ours = measure(lambda: next(screener.screen([study])).evidence.logits)
     engine.session("scores"), engine.session("windows")
-    theirs = measure(one_by_one)
-    return Row(
-        work=f"CCAT with ResNet-50 on a scan of {study.slice_count} slices",
-        ours=ours,
-        peer="the same graphs, decoding and running each window in turn",
-        theirs=theirs,
-        goal="5x",
-        agreement=float(ours.output.argmax() == theirs.output.argmax()),
-        note=f"the logits differ by {np.abs(ours.output - theirs.output).max():.0e} at most",
-    )
+    return measure(one_by_one)

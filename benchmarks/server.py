@@ -3,18 +3,23 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pydicom
 from PIL import Image
 from pydicom.data import get_testdata_file
+from pydicom.uid import generate_uid
 
 import lunglens
-from benchmarks.harness import SHARED, Cost, Row, measure
+from benchmarks.harness import SHARED, Cost, Row, measure, watching
+from benchmarks.interfaces import store, wait_for_answers
 from lunglens.api import Model
+from lunglens.result import Result
 from tests import phantoms
 from tests.server.kills import push_through_kills
 from tests.server.rig import Client, ServerProcess, form
@@ -31,9 +36,10 @@ def run(quick: bool) -> Iterable[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         with ServerProcess(scratch) as server:
             for name, path in (("a 1,024 px", usual), ("a full-size", radiograph)):
-                yield _one_request(server.client, model, name, path, 3 if quick else 25)
+                yield _one_request(server, model, name, path, 3 if quick else 25)
+                yield _one_store(server, model, name, path, 3 if quick else 25)
             yield _many_clients(server, model, pictures[: 32 if quick else 128])
-            yield _past_a_scan(server.client, usual, 1 if quick else 3)
+            yield _past_a_scan(server, usual, 1 if quick else 3)
         model.close()
         yield _kills(Path(scratch, "kills"), pictures[: 20 if quick else 1000], 1 if quick else 20)
 
@@ -44,28 +50,65 @@ def _post(client: Client, path: Path) -> list[dict]:
     return results
 
 
-def _one_request(client: Client, model: Model, name: str, path: Path, repeats: int) -> Row:
+def _one_request(server: ServerProcess, model: Model, name: str, path: Path, repeats: int) -> Row:
+    send = partial(_post, server.client, path)
+    row = _beside_python(server, send, partial(model.screen, path), repeats)
+    return replace(row, work=f"One warm HTTP request: {name} X-ray", goal="adds under 20%")
+
+
+def _one_store(server: ServerProcess, model: Model, name: str, path: Path, repeats: int) -> Row:
+    """From a sender's start to the answer. Each has a new UID, or the node would skip it."""
+    dataset, files = pydicom.dcmread(path), []
+    for _ in range(WARM_UP + repeats):
+        dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = generate_uid()
+        files.append(server.log.with_name(f"{dataset.SOPInstanceUID}.dcm"))
+        dataset.save_as(files[-1])
+
+    def send() -> list[dict]:
+        store(server.client, file := files.pop())
+        wait_for_answers(server.client, every_s=0.01)
+        (entry,) = server.client.entries(search=file.stem)
+        return [server.client.json(f"/api/results/{entry['id']}")]
+
+    row = _beside_python(server, send, partial(model.screen, path), repeats)
+    return replace(row, work=f"One warm DICOM association: {name} X-ray")
+
+
+def _beside_python(
+    server: ServerProcess,
+    send: Callable[[], list[dict]],
+    screen: Callable[[], list[Result]],
+    repeats: int,
+) -> Row:
     """The two are timed by turns, so that a change in the machine's speed hits both."""
-    calls = (partial(_post, client, path), partial(model.screen, path))
-    turns = [[measure(call).seconds for call in calls] for _ in range(WARM_UP + repeats)]
-    served, direct = map(statistics.median, zip(*turns[WARM_UP:], strict=True))
+    with watching(server.process.pid) as megabytes:
+        turns = [(measure(send), measure(screen)) for _ in range(WARM_UP + repeats)][WARM_UP:]
+    served, direct = (
+        statistics.median(c.seconds for c in side) for side in zip(*turns, strict=True)
+    )
     return Row(
-        work=f"One warm HTTP request: {name} DICOM X-ray ({path.stat().st_size / 1e6:.1f} MB)",
-        ours=Cost(served),
+        work="",
+        ours=Cost(served, max(megabytes)),
         peer="Python API",
         theirs=Cost(direct),
-        goal="adds under 20%",
+        agreement=statistics.mean(_same(a.output, b.output) for a, b in turns),
         note=f"adds {served / direct - 1:.0%}",
     )
 
 
-def _many_clients(server: ServerProcess, model: Model, pictures: list[Path]) -> Row:
-    def at_once(paths: list[Path]) -> None:
-        with ThreadPoolExecutor(CLIENTS) as clients:
-            list(clients.map(partial(_post, server.client), paths))
+def _same(served: list[dict], direct: list[Result]) -> float:
+    pairs = zip(served, direct, strict=True)
+    return statistics.mean(
+        (a["most_likely"], a["possible"]) == (b.most_likely, b.possible) for a, b in pairs
+    )
 
-    at_once(pictures[:CLIENTS])
-    model.screen(pictures[:CLIENTS])
+
+def _many_clients(server: ServerProcess, model: Model, pictures: list[Path]) -> Row:
+    def at_once(paths: list[Path]) -> list[dict]:
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            return [each for (each,) in clients.map(partial(_post, server.client), paths)]
+
+    same = _same(at_once(pictures), [model.screen(path)[0] for path in pictures])
     served, batch, memory = [], [], []
     for _ in range(3):
         served.append(measure(partial(at_once, pictures)).seconds)
@@ -78,13 +121,15 @@ def _many_clients(server: ServerProcess, model: Model, pictures: list[Path]) -> 
         peer="Python API, one batch",
         theirs=Cost(theirs),
         goal="80% of batch throughput",
+        agreement=same,
         note=f"{theirs / ours:.0%} of batch throughput; memory after each round: "
         + ", ".join(f"{each:.0f}" for each in memory)
         + " MB",
     )
 
 
-def _past_a_scan(client: Client, xray: Path, scans: int) -> Row:
+def _past_a_scan(server: ServerProcess, xray: Path, scans: int) -> Row:
+    client = server.client
     idle = measure(partial(_post, client, xray), repeats=5)
     slices = [path.read_bytes() for path in sorted((SHARED / "scanner/ct-covid").iterdir())]
     start, waits = time.perf_counter(), []
@@ -98,7 +143,7 @@ def _past_a_scan(client: Client, xray: Path, scans: int) -> Row:
     assert client.json(f"{job}/results")[0]["slices"], "the scan was not screened"
     return Row(
         work=f"One X-ray request while {scans} CT scans of {len(slices)} slices are in the queue",
-        ours=Cost(statistics.median(waits)),
+        ours=Cost(statistics.median(waits), server.megabytes()),
         peer="the idle server",
         theirs=Cost(idle.seconds),
         goal="not held up behind a scan",

@@ -1,9 +1,10 @@
 """Time to a plain PyTorch loop's validation F1, with the same network, data and optimiser."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from statistics import mean
 
 import pandas as pd
 import timm
@@ -13,13 +14,14 @@ from sklearn.metrics import f1_score
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
-from benchmarks.harness import SHARED, Cost, Row, measure
+from benchmarks.harness import SHARED, Cost, Row, apart, measure
 from lunglens.datasets import Example, load_dataset, write_manifest
 from lunglens.training.recipe import Recipe
 from lunglens.training.run import fit
 
 BACKBONE = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 FULL_SIDE = 1024  # the size at which RSNA publishes them
+SEEDS = range(1, 4)
 BATCH, RATE, DEGREES = 32, 1e-4, 10
 
 
@@ -37,9 +39,9 @@ class Files(Dataset):
         return self.steps(Image.open(example.path).convert("RGB")), int(example.label != "normal")
 
 
-def plain_loop(examples: list[Example], epochs: int) -> float:
+def plain_loop(examples: list[Example], epochs: int, seed: int) -> float:
     """Train as most scripts do, and return the last validation macro F1."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     train, val = ([e for e in examples if e.split == split] for split in ("train", "val"))
     changes = v2.RandomHorizontalFlip(), v2.RandomApply([v2.RandomRotation(DEGREES)])
     batches = DataLoader(Files(train, *changes), BATCH, shuffle=True, num_workers=2)
@@ -71,44 +73,58 @@ def full_size(folder: Path, every: int) -> list[Example]:
     return [replace(example, path=folder / example.path.name) for example in chosen]
 
 
-def trained(folder: Path, name: str, **settings: float) -> pd.DataFrame:
-    """Return each validation of a run, with the seconds from its start, decoding included."""
+def timed_loop(examples: list[Example], epochs: int, seed: int) -> Cost:
+    return measure(lambda: plain_loop(examples, epochs, seed))
+
+
+def timed_run(data: Path, settings: dict[str, float], seed: int) -> Cost:
+    """The output is the last validation macro F1. The time includes decoding into the cache."""
     stage = {"batch_size": BATCH, "learning_rate": RATE, "balance": "none", "keep": "last"}
     recipe = Recipe.model_validate(
         {
+            "seed": seed,
             "architecture": {"backbone": BACKBONE, "dropout": 0},
             "augmentation": {"flip": True, "rotation_degrees": DEGREES},
             "stages": {"target": stage | settings},
         }
     )
-    whole = measure(lambda: fit(recipe, folder / "data.csv", folder / name)).seconds
-    history = pd.read_csv(folder / name / "history.csv")
-    return history.assign(seconds=history.seconds + whole - history.seconds.iloc[-1])
+    with tempfile.TemporaryDirectory() as out:
+        cost = measure(lambda: fit(recipe, data, Path(out)))
+        return cost._replace(output=pd.read_csv(Path(out, "history.csv")).val_macro_f1.iloc[-1])
+
+
+def over_seeds(work: Callable[..., Cost], *arguments: object, seeds: range) -> Cost:
+    """One run's F1 moves by a point or two with its seed, so the mean is compared."""
+    seconds, megabytes, scores = zip(*(apart(work, *arguments, s) for s in seeds), strict=True)
+    return Cost(mean(seconds), max(megabytes), scores)
 
 
 def run(quick: bool) -> Iterator[Row]:
-    epochs = 1 if quick else 3
+    epochs, seeds = (1, SEEDS[:1]) if quick else (3, SEEDS)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        examples = full_size(folder, 20 if quick else 1)
-        write_manifest(examples, folder / "data.csv")
-        plain = measure(lambda: plain_loop(examples, epochs))
-        same = trained(folder, "same", epochs=epochs).iloc[-1]
-        longer = trained(folder, "longer", epochs=2 * epochs, patch_drop=0.5)
-    against = {"peer": "plain PyTorch loop", "theirs": plain}
-    yield Row(
-        work=f"ViT-Tiny, {epochs} epochs, the same settings",
-        ours=Cost(same.seconds),
-        note=f"macro F1 {same.val_macro_f1:.3f}, the loop's {plain.output:.3f}",
-        **against,
-    )
-    reached = longer[longer.val_macro_f1 >= plain.output]
-    stop = reached.iloc[0] if len(reached) else longer.iloc[-1]
-    yield Row(
-        work=f"To the loop's F1, with half the patches and up to {2 * epochs} epochs",
-        ours=Cost(stop.seconds),
-        goal="2x",
-        note=f"{'' if len(reached) else 'NOT reached: '}{stop.val_macro_f1:.3f} "
-        f"after epoch {stop.epoch:.0f}",
-        **(against if len(reached) else {}),
-    )
+        examples, data = full_size(Path(scratch), 20 if quick else 1), Path(scratch, "data.csv")
+        write_manifest(examples, data)
+        plain = over_seeds(timed_loop, examples, epochs, seeds=seeds)
+        for work, settings in {
+            f"ViT-Tiny, {epochs} epochs, the same settings": {"epochs": epochs},
+            f"The same with half the patches, {2 * epochs} epochs": {
+                "epochs": 2 * epochs,
+                "patch_drop": 0.5,
+                "validate_every_epochs": 2,
+            },
+        }.items():
+            ours = over_seeds(timed_run, data, settings, seeds=seeds)
+            reached = "reached" if mean(ours.output) >= mean(plain.output) else "NOT reached"
+            yield Row(
+                work=work,
+                ours=ours,
+                peer="plain PyTorch loop",
+                theirs=plain,
+                goal="2x, to the loop's F1",
+                note=f"{reached}: macro F1 {_spread(ours.output)}, "
+                f"the loop's {_spread(plain.output)}",
+            )
+
+
+def _spread(scores: tuple[float, ...]) -> str:
+    return f"{mean(scores):.3f} ({min(scores):.3f} to {max(scores):.3f})"

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,8 @@ def need(present, what):
 
 
 def program(name):
-    """Return the path of an installed program."""
-    path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    """Return the path of a system's program. pynetdicom has scripts with DCMTK's names."""
+    folders = [each for each in os.get_exec_path() if each != sysconfig.get_path("scripts")]
+    path = shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin"]))
     need(path, f"the program {name}")
     return path

@@ -16,17 +16,14 @@ from lunglens.read.dicom_pixels import TRANSFER_SYNTAXES
 from lunglens.server import sender
 from lunglens.server.settings import Pacs
 from tests import phantoms
-from tests.needs import need, program
+from tests.needs import program
 from tests.server.rig import LOOPBACK, free_port, orthanc, running, until
 
 MANUAL = Path(__file__).parents[2] / "docs/pacs.md"
 
 
 def dcmtk(name, *arguments):
-    """Run a DCMTK tool. pynetdicom installs programs of the same names, but no dcmdump."""
-    tool = Path(program("dcmdump")).with_name(name)
-    need(tool.exists(), f"DCMTK's {name}")
-    subprocess.run([tool, *map(str, arguments)], check=True, capture_output=True)
+    subprocess.run([program(name), *map(str, arguments)], check=True, capture_output=True)
 
 
 def stored_files(server, entry):

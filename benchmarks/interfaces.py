@@ -1,0 +1,88 @@
+"""One folder of DICOM files through each interface, from a cold start to the last answer."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.harness import LUNGLENS, Cost, measure, watching
+from tests.needs import program
+from tests.server.rig import LOOPBACK, Client, ServerProcess, form
+
+SCRIPT = """import lunglens, sys
+model = lunglens.Model(*sys.argv[2:], heatmaps="none")
+for result in model.stream(sys.argv[1]):
+    print(result.model_dump_json())
+"""
+XRAYS_A_REQUEST = 25
+QUIET_S = 1  # the node waits this long for more of a series, and that is counted
+POLL_EVERY_S = 0.05
+
+Decision = tuple[str | None, tuple[str, ...]]  # the forced choice, and the labels left
+
+
+def through_each(folder: Path, *, is_scan: bool = False) -> Iterator[tuple[str, Cost]]:
+    """Yield each interface's cost with the starters. Its output maps series UIDs to decisions."""
+    yield "CLI", by_cli(folder)
+    cost = measure([sys.executable, "-c", SCRIPT, folder])
+    yield "Python", cost._replace(output=decisions(map(json.loads, cost.output.splitlines())))
+    files = sorted(folder.iterdir())
+    step = len(files) if is_scan else XRAYS_A_REQUEST
+    requests = [files[start : start + step] for start in range(0, len(files), step)]
+    yield "HTTP", _served(lambda client: [upload(client, each) for each in requests])
+    yield "DICOM", _served(lambda client: store(client, folder))
+
+
+def by_cli(folder: Path, *options: str | Path) -> Cost:
+    with tempfile.TemporaryDirectory() as out:
+        cost = measure([*LUNGLENS, "screen", folder, "--no-heatmap", "--out", out, *options])
+        with Path(out, "results.csv").open(encoding="utf-8-sig") as table:
+            rows = [row | {"possible": row["possible"].split("|")} for row in csv.DictReader(table)]
+    return cost._replace(output=decisions(rows))
+
+
+def upload(client: Client, files: list[Path]) -> None:
+    with ExitStack() as opened:
+        named = {file.name: opened.enter_context(file.open("rb")) for file in files}
+        client.post("/api/jobs", files=form(named)).raise_for_status()
+
+
+def store(client: Client, path: Path) -> None:
+    """Send with DCMTK, as a scanner would. Its default leaves Nagle's algorithm on."""
+    address = ["-aec", "LUNGLENS", LOOPBACK, str(client.dicom_port)]
+    command = [program("storescu"), "--propose-lossless", "--scan-directories", *address, path]
+    subprocess.run(command, check=True, env=os.environ | {"TCP_NODELAY": "1"})
+
+
+def wait_for_answers(client: Client, every_s: float = POLL_EVERY_S) -> None:
+    while client.json("/api/health")["queued_jobs"]:
+        time.sleep(every_s)
+
+
+def agreement(answers: dict[str, Decision], exact: dict[str, Decision]) -> float:
+    return sum(answers.get(series) == decision for series, decision in exact.items()) / len(exact)
+
+
+def _served(send: Callable[[Client], object]) -> Cost:
+    options = ("--heatmaps", "none", "--quiet-seconds", QUIET_S)
+    with tempfile.TemporaryDirectory() as scratch:
+        start = time.perf_counter()
+        with ServerProcess(scratch, *options) as server, watching(server.process.pid) as megabytes:
+            send(client := server.client)
+            wait_for_answers(client)
+            seconds = time.perf_counter() - start
+            results = [client.json(f"/api/results/{entry['id']}") for entry in client.entries()]
+    return Cost(seconds, max(megabytes), decisions(results))
+
+
+def decisions(results: Iterator[dict] | list[dict]) -> dict[str, Decision]:
+    return {
+        each["series_uid"]: (each["most_likely"] or None, tuple(filter(None, each["possible"])))
+        for each in results
+    }
