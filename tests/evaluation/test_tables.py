@@ -112,7 +112,7 @@ def test_metrics_of_format_1_keep_their_meaning():
 
 def test_patients_vote_and_subgroups_hold_everyone(table):
     rows = [("p1", "covid", 0.9, 30, "AP")] * 8 + [("p1", "covid", 0.2, 30, "ap")]
-    rows += [("p2", "non-covid", 0.7, 85, "PA"), ("p3", "non-covid", 0.1, "", "")]
+    rows += [("p2", "non-covid", 0.7, "085Y", "PA"), ("p3", "non-covid", 0.1, "", "")]
     figures = evaluate(table("Patient ID,truth,p_covid,age,view", rows)).figures
     assert figures.by_image.accuracy.value == pytest.approx(9 / 11)
     assert figures.by_patient.accuracy.value == pytest.approx(2 / 3)

@@ -65,3 +65,5 @@ def test_an_adapted_starter_keeps_its_input_and_the_terms_of_its_data():
     assert (recipe.kind, recipe.preprocessing.crop) == ("ct-slice", "body")
     assert "NC" in recipe.card.licence
     assert recipe.card.credits
+    assert "CT slice" in recipe.card.intended_input
+    assert "the model ct-slice" in recipe.card.limits[0]

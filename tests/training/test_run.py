@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 from safetensors.numpy import load_file
@@ -234,6 +235,19 @@ def test_the_cache_is_filled_once_and_cleared_of_its_own_files_only(planted, tmp
     assert first.any(axis=(1, 2, 3)).all()
     run_folder.clear_cache(tmp_path)
     assert [file.name for file in cache.iterdir()] == ["mine.npy"]
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "memory_maps"), reason="macOS lists no maps")
+def test_the_cache_is_no_longer_mapped_when_it_is_deleted(planted, tmp_path, monkeypatch):
+    clear, mapped = run_folder.clear_cache, []
+
+    def clear_and_look(out):
+        clear(out)
+        mapped.append([m.path for m in psutil.Process().memory_maps() if str(out) in m.path])
+
+    monkeypatch.setattr(run_folder, "clear_cache", clear_and_look)
+    train(load_recipe("xvitcos", SMALL, {"epochs": 0.1}), planted, tmp_path)
+    assert [[path for path in paths if ".npy" in path] for paths in mapped] == [[]]
 
 
 def test_an_image_recipe_does_not_take_a_scans_first_slice_for_the_scan(planted, tmp_path):

@@ -68,9 +68,9 @@ def reason_for(left: Sequence[str], calibration: Calibration) -> str:
     if set(left) == OPACITIES:
         doubt = "this model cannot" if one_group else "here the model cannot"
         return f"Pneumonia-like opacity; {doubt} tell COVID-19 from other causes."
-    names = in_words([describe_label(label) for label in left])
     if one_group:
-        return f"This model has not been shown to tell {names} apart; a person should look."
+        return "This model has not been shown to tell the labels left apart; a person should look."
     if set(left) == {NORMAL, *OPACITIES}:
         return "A pneumonia-like opacity is neither clear nor ruled out; a person should look."
+    names = in_words([describe_label(label) for label in left])
     return f"Uncertain between {names}; a person should look."

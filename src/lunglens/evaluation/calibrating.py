@@ -20,7 +20,7 @@ FINGERPRINT_FOLDER = "calibration"  # lets evaluation tell when it meets the cal
 BARRED_SPLITS = ("train", "test")
 RECALIBRATED = (
     "This model was calibrated anew after training. Of its earlier results only the AUROCs are "
-    "kept; run `lunglens evaluate` on studies that the calibration did not use."
+    "kept; evaluate it on studies that the calibration did not use."
 )
 
 

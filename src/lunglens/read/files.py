@@ -24,6 +24,7 @@ Format: TypeAlias = Literal[ImageFormat, "zip", "text", "empty", "unknown"]
 ID_LENGTH = 12
 SNIFFED_BYTES = 1024
 CHUNK_BYTES = 1 << 16
+HASHED_BYTES = 1 << 19  # at a time: few turns at the interpreter's lock, and still in the cache
 GZIP_START = b"\x1f\x8b"
 PICTURE_STARTS = (
     *(b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"),
@@ -80,7 +81,7 @@ class File:
         digest = hashlib.sha256()
         with self.open() as stream:
             stream.seek(start)
-            while chunk := stream.read(CHUNK_BYTES):
+            while chunk := stream.read(HASHED_BYTES):
                 digest.update(chunk)
         return digest.hexdigest()
 

@@ -42,10 +42,12 @@ def card_of(folder: ModelFolder) -> Group:
 
 def _facts(folder: ModelFolder) -> dict[str, str]:
     spec, learned = folder.spec, folder.spec.training_data
+    age = spec.card.youngest_age_years
     network = spec.architecture.backbone if spec.architecture else ""
     return {
         "Input": spec.card.intended_input or spec.kind,
         "Population": spec.card.population,
+        "Refuses": f"Patients known to be under {age:g}" if age else "",
         "Labels": ", ".join(spec.labels),
         "Method": f"{spec.method} {network}".strip(),
         "Heatmaps": ", ".join(spec.map_methods),

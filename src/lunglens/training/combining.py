@@ -62,7 +62,6 @@ def combine(recipe: Recipe, data: Path, out: Path) -> ModelFolder:
         if recipe.export.test_on_card and (test := _unseen(members, examples, "test")):
             figures += card_figures(folder, test, "test split")
         seal(folder, model.spec.model_copy(update={"card": _card(recipe, members, figures)}))
-    run_folder.clear_cache(out)
     return open_model(target)
 
 

@@ -67,6 +67,7 @@ def run_grid(
                 trained = fit(each, data, out / "runs" / key, shared=out)
                 scores[key] = trained.scores("test" if each.folds else grid.split)
                 is_first = trained.fabric.is_global_zero
+                del trained  # and with it the map of the cache
             parts.append(scores[key].answers(each))
         lines.append(_line(row, grid, joined(parts)))
     if not is_first:

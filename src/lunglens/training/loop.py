@@ -171,7 +171,7 @@ class StageRun:
             training_mode(self.task)
         latest = Validation(
             step=state.step,
-            epoch=state.step / self.steps_per_epoch,
+            epoch=min(state.step / self.steps_per_epoch, self.stage.epochs),
             seconds=state.seconds,
             train_loss=float(np.mean(state.losses)),
             figures=figures,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from lunglens.errors import UsageError
 from lunglens.models.folder import open_model
-from lunglens.models.spec import Card
+from lunglens.models.spec import Card, ModelSpec
 from lunglens.training.recipe import Recipe, Stage
 from lunglens.training.shipped import RECIPES, locate
 
@@ -90,7 +90,7 @@ def _inheriting(recipe: Recipe) -> Recipe:
     }
     if clash := sorted(recipe.model_fields_set & {"preprocessing", "architecture"}):
         raise UsageError(f"{clash[0]} comes from the model in `start_from` and cannot be set.")
-    return recipe.model_copy(update=kept | {"card": _with_terms(recipe.card, parent.card)})
+    return recipe.model_copy(update=kept | {"card": _with_terms(recipe.card, parent)})
 
 
 def _like_teacher(recipe: Recipe, name: str) -> Recipe:
@@ -98,15 +98,17 @@ def _like_teacher(recipe: Recipe, name: str) -> Recipe:
     teacher = open_model(name).spec
     own = recipe.preprocessing.model_dump(exclude_unset=True) | {"size": recipe.preprocessing.size}
     taken = {key: getattr(teacher, key) for key in {"kind", "labels"} - recipe.model_fields_set}
-    taken["card"] = _with_terms(recipe.card, teacher.card)
+    taken["card"] = _with_terms(recipe.card, teacher)
     if not recipe.start_from:
         taken["preprocessing"] = teacher.preprocessing.model_copy(update=own)
     return recipe.model_copy(update=taken)
 
 
-def _with_terms(card: Card, parent: Card) -> Card:
-    licence = (card if "licence" in card.model_fields_set else parent).licence
-    return card.model_copy(update={"credits": [*card.credits, *parent.credits], "licence": licence})
+def _with_terms(card: Card, parent: ModelSpec) -> Card:
+    kept = parent.card.model_dump(include={"licence", "intended_input"} - card.model_fields_set)
+    limit = f"It comes from the model {parent.name}, and may share the limits on that card."
+    lists = {"credits": [*card.credits, *parent.card.credits], "limits": [*card.limits, limit]}
+    return card.model_copy(update=kept | lists)
 
 
 def _sections(schema: type[BaseModel]) -> dict[str, type[BaseModel]]:

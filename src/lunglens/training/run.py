@@ -77,8 +77,13 @@ def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
     With `folds`, the model learns from all folds. It is calibrated and measured on the answers
     of one sibling for each fold, which did not see that fold.
     """
-    if recipe.method in combining.METHODS:
-        return combining.combine(recipe, data, out)
+    make = combining.combine if recipe.method in combining.METHODS else _train
+    if model := make(recipe, data, out):
+        run_folder.clear_cache(out)
+    return model
+
+
+def _train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
     for source in recipe.leave_out:  # a wrong name is reported before the long work
         of_source(gather(recipe, data).examples, source)
     trained = fit(recipe, data, out)
@@ -93,9 +98,7 @@ def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
                 siblings.add(sibling.learner, folder / run_folder.MODEL)
     if not trained.fabric.is_global_zero:
         return None
-    model = write_model(trained.learner, out / run_folder.MODEL, siblings)
-    run_folder.clear_cache(out)
-    return model
+    return write_model(trained.learner, out / run_folder.MODEL, siblings)
 
 
 def fit(recipe: Recipe, data: Path, out: Path, shared: Path | None = None) -> Trained:

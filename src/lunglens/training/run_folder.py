@@ -1,5 +1,6 @@
 """A training run's folder: what it was started with, so that only the same run resumes in it."""
 
+import gc
 import hashlib
 import json
 import re
@@ -86,6 +87,7 @@ def claim(out: Path, recipe: Recipe, data: TrainingSet) -> None:
 
 def clear_cache(out: Path) -> None:
     """Delete the copies of patients' images. A folder of that name may hold the user's own too."""
+    gc.collect()  # Windows deletes no file that is still mapped
     for file in (out / CACHE).glob("*"):
         if CACHED_FILE.fullmatch(file.name):
             with suppress(OSError):

@@ -80,6 +80,7 @@
 
   const load = inTurn(async () => {
     const id = chosen;
+    if (id && !shown) viewer.message("Loading\u2026");
     const data = id && await ask(`/api/results/${id}/view`).catch((error) => {
       if (error.status !== 404) throw error;
     });
