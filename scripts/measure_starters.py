@@ -83,15 +83,16 @@ def shows_lung(example: Example) -> bool:
 
 def ct_slice(run: Path) -> None:
     for source in ("medseg", "ct-md"):
-        parts = []
-        for fold in sorted(run.glob("folds/*")):
-            examples = load_dataset(fold / "split.csv").examples
-            held = [
-                e for e in examples if (e.split, e.source) == ("test", source) and shows_lung(e)
-            ]
-            parts += [predict(open_model(fold), held, guard=False)] if held else []
-        predictions = joined(parts)
-        print(source, len(predictions.examples), text(key_figures(predictions)[SHOWN[0]]))
+        for name, siblings in (("folds", "folds/*"), ("left out", f"sources/without-{source}")):
+            parts = []
+            for sibling in sorted(run.glob(siblings)):
+                examples = load_dataset(sibling / "split.csv").examples
+                held = [e for e in examples if (e.split, e.source) == ("test", source)]
+                if held := list(filter(shows_lung, held)):
+                    parts.append(predict(open_model(sibling), held, guard=False))
+            predictions = joined(parts)
+            area = text(key_figures(predictions)[SHOWN[0]])
+            print(source, name, len(predictions.examples), area, flush=True)
 
 
 if __name__ == "__main__":

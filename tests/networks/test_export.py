@@ -81,15 +81,18 @@ def test_int8_needs_99_percent_of_enough_decisions(tmp_path, images, changed, us
     assert [file.name for file in tmp_path.iterdir()] == ["scores.int8.onnx"] * used
 
 
-def test_the_quickest_int8_graph_that_passes_is_kept(tmp_path):
-    changed = {"scores": 0} | dict(zip(export.INT8_TRIALS, (9, 3, 2, 0, 0), strict=True))
+@pytest.mark.parametrize(("misses", "kept"), [((9, 2, 1, 0, 0), 2), ((9, 2, 3, 2, 4), 1)])
+def test_the_quickest_int8_graph_that_passes_clearly_is_kept_or_else_the_best(
+    tmp_path, misses, kept
+):
+    changed = {"scores": 0} | dict(zip(export.INT8_TRIALS, misses, strict=True))
     for name in export.INT8_TRIALS:
         (tmp_path / f"{name}.onnx").write_text(name)
     record = export.settle_int8(
         tmp_path, np.zeros((200, 1, 1), np.uint8), lambda graph, _: np.arange(200) < changed[graph]
     )
-    assert (record.used, record.agreement) == (True, 0.99)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["scores.int8-2"]
+    assert (record.used, record.agreement) == (True, 1 - misses[kept] / 200)
+    assert [file.read_text() for file in tmp_path.iterdir()] == [f"scores.int8-{kept}"]
 
 
 def test_sparing_the_first_products_brings_int8_closer(wide_model):

@@ -16,7 +16,7 @@ from lunglens.decide.calibration import (
     possible,
     probabilities,
 )
-from lunglens.decide.separation import FEWEST_PATIENTS, Columns, Scored, group_labels
+from lunglens.decide.separation import Columns, Scored, group_labels
 from lunglens.metrics import Flags, Floats, patient_weights
 
 # A close call goes to a person, however well the calibration data were told apart. Capping a
@@ -41,7 +41,7 @@ def fit_calibration(
 ) -> Calibration:
     """Fit the whole decision rule. Each patient weighs the same, however many images they have."""
     groups, separations = group_labels(scored, patients_needed(coverage))
-    temperature, offsets = _fit_probabilities(scored, groups)
+    temperature, offsets = _fit_probabilities(scored, groups, patients_needed(coverage))
     sources = np.unique(scored.sources).tolist()
     open_groups = [
         Group(labels=[scored.labels[column] for column in columns], threshold=0, offset=offset)
@@ -71,13 +71,15 @@ def fit_calibration(
     return calibration.model_copy(update={"classes": classes})
 
 
-def _fit_probabilities(scored: Scored, groups: list[Columns]) -> tuple[float, list[float]]:
+def _fit_probabilities(
+    scored: Scored, groups: list[Columns], enough: int
+) -> tuple[float, list[float]]:
     """Return the temperature and each group's offset that best predict the true group."""
     allowed = np.stack([scored.truth[:, columns].any(axis=1) for columns in groups], axis=1)
     for group, columns in enumerate(groups):
-        # With next to no `normal` patients, the best fit would call everyone ill. As in the test
+        # With few `normal` patients, the best fit would call everyone ill. As in the test
         # of separation, `non-covid` then stands in for them.
-        if scored.count_patients(scored.within(columns)) < FEWEST_PATIENTS:
+        if scored.count_patients(scored.within(columns)) < enough:
             stand_ins = allowed.all(axis=1) & scored.around(columns) & ~scored.truth.all(axis=1)
             allowed[stand_ins] = np.arange(len(groups)) == group
     telling = ~allowed.all(axis=1)

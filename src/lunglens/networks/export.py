@@ -18,6 +18,7 @@ from lunglens.networks.relevance import Relevance, map_methods
 from lunglens.preprocess import Grey
 
 LEAST_AGREEMENT = 0.99
+CLEAR_AGREEMENT = 0.995  # ends the search; of several graphs, one may reach 99% by luck
 FEWEST_IMAGES = 100  # on fewer, 99% agreement cannot be told from luck
 # Each graph's name, and the share of it that stays in float32; quickest first.
 INT8_TRIALS = {f"scores.int8-{sixths}": sixths / 6 for sixths in range(5)}
@@ -49,19 +50,20 @@ def export_scores(
 
 
 def settle_int8(folder: Path, images: Grey, decide: RunGraph) -> Quantisation | None:
-    """Keep the quickest int8 graph that decides as float32 does on the validation images."""
+    """Keep an int8 graph only if it decides as float32 does on the validation images."""
     trials = [file for name in INT8_TRIALS if (file := folder / f"{name}.onnx").exists()]
     record = None
     if trials and len(images):
-        exact = decide("scores", images)
+        exact, agreements = decide("scores", images), {}
         for trial in trials:
-            agreement = float(np.mean(decide(trial.stem, images) == exact))
-            used = agreement >= LEAST_AGREEMENT and len(images) >= FEWEST_IMAGES
-            record = Quantisation(used=used, agreement=agreement, images=len(images))
-            if used:
-                trial.replace(folder / "scores.int8.onnx")
-            if used or len(images) < FEWEST_IMAGES:
+            agreements[trial] = float(np.mean(decide(trial.stem, images) == exact))
+            if agreements[trial] >= CLEAR_AGREEMENT or len(images) < FEWEST_IMAGES:
                 break
+        best = max(agreements, key=agreements.__getitem__)
+        used = agreements[best] >= LEAST_AGREEMENT and len(images) >= FEWEST_IMAGES
+        record = Quantisation(used=used, agreement=agreements[best], images=len(images))
+        if used:
+            best.replace(folder / "scores.int8.onnx")
     for trial in trials:
         trial.unlink(missing_ok=True)
     return record

@@ -31,13 +31,16 @@ class Siblings:
 
     def add(self, learner: Learner, target: Path) -> None:
         """Export one, without calibration, and screen what it held out. The first picks the map."""
-        recipe, held_out = learner.recipe, learner.data.indices(learner.data.target, "test")
+        recipe, data = learner.recipe, learner.data
+        held_out = data.indices(data.target, "test")
+        if not recipe.without:  # a fold's answers calibrate
+            held_out = [index for index in held_out if data.parts[index].use != "training"]
         maps = [] if self.by_fold else recipe.export.maps
         with staged_folder(target) as folder:
             _exported(learner, folder, maps=maps, int8=False)
         model = open_model(target)
         self.map_order = self.map_order or learner.map_order(model, held_out)
-        answers = predict(model, learner.data.at(held_out), guard=False)
+        answers = predict(model, data.at(held_out), guard=False)
         if recipe.without:
             self.by_source[recipe.without] = answers
         else:

@@ -87,7 +87,10 @@ class Pooling:
         scored = self.answers(scans, rule, Calibration()).for_fitting()
         shifts = OFFSETS[:, None, None] * np.eye(len(self.labels))[clear_column(self.labels)]
         right = (softmax(scored.logits + shifts) * scored.truth).sum(axis=2)
-        losses = np.average((1 - right) ** 2, 1, metrics.patient_weights(scored.patients))
+        # The ill and the rest weigh the same: their mix in the data says nothing of a hospital's.
+        ill = (~scored.truth[:, clear_column(self.labels)]).astype(int)
+        weights = metrics.patient_weights(scored.patients)
+        losses = np.average((1 - right) ** 2, 1, weights / np.bincount(ill, weights)[ill])
         return losses.min(), rule.model_copy(update={"offset": float(OFFSETS[losses.argmin()])})
 
 
