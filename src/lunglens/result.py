@@ -1,15 +1,13 @@
 """The answer for one study, and the evidence behind it."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, Field, InstanceOf
 
 from lunglens.study import Kind
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
 
 Status: TypeAlias = Literal["decided", "uncertain", "refused", "error"]
 # A file name in another encoding holds lone surrogates, which no JSON, page or database takes.
@@ -22,7 +20,7 @@ class View:
 
     jpeg: bytes  # grey, in the original's shape and orientation, reduced if large
     # Coarse grids scaled 0 to 1, by label; the first is the one to show by default.
-    maps: "dict[str, NDArray[np.float32]]" = field(default_factory=dict)
+    maps: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     # What the maps cover: left, top, right and bottom, as shares of the image's width and height.
     region: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
     slice_index: int | None = None  # in a scan
@@ -35,8 +33,8 @@ class View:
 class Evidence:
     """What lies behind a result. It stays in memory and is no part of the JSON."""
 
-    logits: "NDArray[np.float32] | None" = None  # one per label, before calibration
-    features: "NDArray[np.float32] | None" = None  # the network's input to its head
+    logits: NDArray[np.float32] | None = None  # one per label, before calibration
+    features: NDArray[np.float32] | None = None  # the network's input to its head
     views: tuple[View, ...] = ()  # one for an image; for a scan, each slice read, head first
     map_method: str | None = None
 

@@ -1,5 +1,7 @@
 """Scans through the screener, with a network whose answer is known: it counts bright lung."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -189,6 +191,7 @@ def test_a_shared_starter_must_have_the_weights_that_were_calibrated(model, tmp_
     monkeypatch.setattr(folders, "STARTERS", tmp_path)
     pooled = open_model(model([starter], method="pooled"))
     pooled.spec.members = [shared(open_model(starter))]
+    shutil.rmtree(pooled.path / "members")
     assert open_members(pooled)[0].path == starter
     pooled.spec.files = {}
     copy_model(pooled, tmp_path / "copy")

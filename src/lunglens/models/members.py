@@ -6,7 +6,6 @@ from pathlib import Path
 from lunglens.errors import ModelError, UsageError
 from lunglens.models.folder import (
     SPEC_FILE,
-    STARTERS,
     WEIGHTS_FILE,
     ModelFolder,
     open_model,
@@ -30,9 +29,10 @@ def _open(folder: ModelFolder, number: int, member: Member) -> ModelFolder:
             raise ModelError(f"{folder.path}: {inside} is missing. Copy the model folder again.")
         # Its files were checked with those of the folder that holds it.
         return ModelFolder(folder.path / inside, read_spec(folder.path / inside), sha256)
-    for path in (folder.path / inside, STARTERS / member.name):
-        found = open_model(path) if (path / SPEC_FILE).is_file() else None
-        if found and found.spec.files.get(WEIGHTS_FILE) == member.starter_weights:
+    places = [member.name] if member.name in starter_names() else []
+    places += [str(folder.path / inside)] if (folder.path / inside).is_dir() else []
+    for found in map(open_model, places):
+        if found.spec.files.get(WEIGHTS_FILE) == member.starter_weights:
             return found
     raise ModelError(
         f"{folder.path}: it was made for other weights of the starter {member.name} than this "

@@ -70,7 +70,7 @@ class ClusterScreener:
                 f"the Dask cluster failed ({error}). Run the same command again to resume."
             ) from error
 
-    def _collect(self, batch: Batch, task: Future[list[Result]]) -> list[Result]:
+    def _collect(self, batch: Batch, task: "Future[list[Result]]") -> list[Result]:
         try:
             results: list[Result] = task.result()
         except KilledWorker:
