@@ -53,10 +53,10 @@ def upload(client: Client, files: list[Path]) -> None:
         client.post("/api/jobs", files=form(named)).raise_for_status()
 
 
-def store(client: Client, path: Path) -> None:
+def store(client: Client, path: Path, proposal: str = "--propose-lossless") -> None:
     """Send with DCMTK, as a scanner would. Its default leaves Nagle's algorithm on."""
     address = ["-aec", "LUNGLENS", LOOPBACK, str(client.dicom_port)]
-    command = [program("storescu"), "--propose-lossless", "--scan-directories", *address, path]
+    command = [program("storescu"), proposal, "--scan-directories", *address, path]
     subprocess.run(command, check=True, env=os.environ | {"TCP_NODELAY": "1"})
 
 

@@ -65,7 +65,7 @@ def _one_store(server: ServerProcess, model: Model, name: str, path: Path, repea
         dataset.save_as(files[-1])
 
     def send() -> list[dict]:
-        store(server.client, file := files.pop())
+        store(server.client, file := files.pop(), "--propose-jpeg8")
         wait_for_answers(server.client, every_s=0.01)
         (entry,) = server.client.entries(search=file.stem)
         return [server.client.json(f"/api/results/{entry['id']}")]
