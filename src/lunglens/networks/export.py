@@ -92,18 +92,17 @@ def export_maps(
     return methods
 
 
-def settle_int8_map(folder: Path, method: MapMethod, images: Grey, draw: RunGraph) -> float | None:
-    """Keep a map's int8 graph only if it draws what float32 does. Return their least likeness."""
+def settle_int8_map(folder: Path, method: MapMethod, images: Grey, draw: RunGraph) -> None:
+    """Keep a map's int8 graph only if it draws what float32 does."""
     graph = folder / f"{method}.int8.onnx"
     if not graph.exists():
-        return None
+        return
     images = images[:: max(1, len(images) // MAP_IMAGES)][:MAP_IMAGES]
     pairs = zip(draw(method, images), draw(graph.stem, images), strict=True)
     with np.errstate(invalid="ignore"):  # a flat map has no likeness, and fails
         likeness = float(np.min([np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in pairs]))
     if not (likeness >= LEAST_MAP_LIKENESS and len(images) == MAP_IMAGES):
         graph.unlink()
-    return likeness
 
 
 def _save_int8(

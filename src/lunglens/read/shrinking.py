@@ -20,7 +20,7 @@ def shrink_factor(shape: tuple[int, ...], least_side: int | None) -> int:
 def shrunk(array: NDArray[Any], factor: int) -> Pixels:
     """Return the means of whole squares. Pillow's `reduce` is ten times slower, through floats."""
     if factor == 1:
-        return array.astype(np.float32)
+        return array.astype(np.float32, copy=False)
     height, width = (side // factor * factor for side in array.shape)
     rows = array[:height, :width].reshape(-1, factor, width).sum(axis=1, dtype=np.float32)
     sums = rows[:, ::factor].copy()
@@ -54,6 +54,5 @@ def shrunk_jpeg_2000(encoded: bytes, precision: int, factor: int) -> Pixels:
         image.reduce = scale.bit_length() - 1  # type: ignore[method-assign, assignment]
         image.load()
         array = np.asarray(image)
-    return shrunk(
-        array >> (8 * array.itemsize - precision), factor // scale
-    )  # Pillow fills the top
+    stored = array >> (8 * array.itemsize - precision)  # Pillow fills the top bits
+    return shrunk(stored, factor // scale)

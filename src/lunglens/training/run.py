@@ -84,8 +84,10 @@ def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
 
 
 def _train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
-    for source in recipe.leave_out:  # a wrong name is reported before the long work
-        of_source(gather(recipe, data).examples, source)
+    if recipe.leave_out:  # a wrong name is reported before the long work
+        examples = gather(recipe, data).examples
+        for source in recipe.leave_out:
+            of_source(examples, source)
     trained = fit(recipe, data, out)
     siblings = Siblings()
     if recipe.folds and recipe.fold is None and recipe.without is None:
