@@ -1,5 +1,6 @@
 import socket
 import ssl
+import struct
 import subprocess
 
 import pytest
@@ -108,6 +109,15 @@ def test_uploads_past_a_limit_are_refused_and_leave_nothing(settings):
         assert not list(server.service.images.root.iterdir())
         small = [phantoms.xray_dataset(phantoms.xray(seed=n)) for n in range(6)]
         assert server.store(*small) == [0] * 6
+
+
+def test_a_dicom_message_announced_as_past_the_limit_is_cut_off_at_once(settings):
+    with (
+        running(settings(max_upload_mb=1, dicom_port=0)) as server,
+        socket.create_connection((LOOPBACK, server.dicom_port), timeout=20) as connection,
+    ):
+        connection.sendall(struct.pack(">BxI", 1, 2_000_000))
+        assert connection.recv(16) == b""
 
 
 def test_only_listed_callers_get_an_association(settings):

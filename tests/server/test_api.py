@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,15 @@ def zip_of(files):
 def stored_bytes(server):
     store = server.service.settings.store
     return b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
+
+
+def test_a_large_upload_is_stored_whole_and_one_refused_half_way_leaves_nothing(server):
+    content = random.Random(0).randbytes(7_000_000)
+    refused = server.post("/api/jobs", files=[*form({"a": content}), ("b", ("b", content))])
+    assert refused.status_code == 400
+    assert not list(server.service.images.root.iterdir())
+    server.screen({"a.dcm": content})
+    assert [path.read_bytes() for path in server.service.images.root.glob("*/*")] == [content]
 
 
 def test_a_study_gets_one_answer_over_http_dicom_python_and_the_cli(server, tiny_model, tmp_path):

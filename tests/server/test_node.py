@@ -9,6 +9,7 @@ import pydicom
 import pytest
 from pydicom import uid
 from pynetdicom import AE, AllStoragePresentationContexts, evt
+from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 
 import lunglens
 from lunglens.models.folder import open_model, seal
@@ -17,7 +18,7 @@ from lunglens.server import sender
 from lunglens.server.settings import Pacs
 from tests import phantoms
 from tests.needs import program
-from tests.server.rig import LOOPBACK, free_port, orthanc, running, until
+from tests.server.rig import LOOPBACK, associate, free_port, orthanc, running, until
 
 MANUAL = Path(__file__).parents[2] / "docs/pacs.md"
 
@@ -53,6 +54,14 @@ def test_every_transfer_syntax_that_is_decoded_is_accepted(server):
     accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
     association.release()
     assert accepted == [*TRANSFER_SYNTAXES, uid.ExplicitVRLittleEndian]
+
+
+def test_only_storage_and_echo_are_offered(server):
+    image, query = phantoms.xray_dataset(), phantoms.xray_dataset()
+    query.SOPClassUID = StudyRootQueryRetrieveInformationModelFind
+    association = associate(server.dicom_port, [image, query])
+    assert [each.abstract_syntax for each in association.accepted_contexts] == [image.SOPClassUID]
+    association.release()
 
 
 def test_dcmtk_echoes_and_stores_in_each_lossless_encoding_to_one_answer(server, tmp_path):

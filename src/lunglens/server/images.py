@@ -61,6 +61,15 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def uncache(folder: Path) -> None:
+    """Let the next arrivals reuse the memory that caches these files, which are seldom reread."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):  # the job may have been deleted
+            for path in filter(Path.is_file, folder.rglob("*")):
+                with path.open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class Images:
     """The store's images/ folder, which holds one folder for each job."""
 

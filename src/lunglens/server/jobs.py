@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
@@ -16,7 +16,7 @@ from typing import Literal, TypeAlias, get_args
 
 from lunglens.read.files import short_id
 from lunglens.server.database import Database
-from lunglens.server.images import Images, flush
+from lunglens.server.images import Images, flush, uncache
 from lunglens.server.refusals import Refusal
 from lunglens.server.settings import MEGABYTE, Settings
 from lunglens.server.uploads import Upload
@@ -112,11 +112,14 @@ class Queue:
     def add_instance(self, job: str, name: PurePosixPath, content: bytes, *, series: bool) -> None:
         """Put a DICOM object safely on disk and in line. A series waits until it goes quiet."""
         self._images.require_room(len(content))
-        sha256, draft = hashlib.sha256(content).hexdigest(), self._images.new_path()
+        draft = self._images.new_path()
         lane: Lane = "long" if series else "quick"
         try:
-            draft.write_bytes(content)
-            flush(draft)
+            with ThreadPoolExecutor(1) as beside:  # the sender is waiting for both
+                hashing = beside.submit(hashlib.sha256, content)
+                draft.write_bytes(content)
+                flush(draft)
+            sha256 = hashing.result().hexdigest()
             with self._database.transaction() as connection:
                 query = "SELECT name FROM instances WHERE job = ? LIMIT 1"
                 if sibling := self._database.value(query, (job,)):
@@ -207,6 +210,7 @@ class Queue:
                 "UPDATE jobs SET state = 'done', names = '[]' WHERE id = ?", (job.id,)
             )
         self._wake(job.id)
+        uncache(job.folder)
 
     def when_done(self, job: str) -> Future[None]:
         done: Future[None] = Future()

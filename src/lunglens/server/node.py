@@ -3,11 +3,12 @@
 import re
 import socket
 from collections import Counter
+from functools import partial
 from io import BytesIO
 from pathlib import PurePosixPath
 
 from pydicom import Dataset
-from pynetdicom import AE, AllStoragePresentationContexts, _config, evt
+from pynetdicom import AE, AllStoragePresentationContexts, _config, build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
@@ -29,6 +30,7 @@ CALLER_NOT_RECOGNISED = (1, 1, 3)  # for good, by the service user (PS3.8, table
 MOST_ASSOCIATIONS = 32
 LARGEST_PDU_BYTES = 1 << 20  # the default of 16 KB spends its time in pynetdicom's polling
 LONGEST_COMMENT = 64
+STORAGE_CLASSES = {context.abstract_syntax for context in AllStoragePresentationContexts}
 
 _config.LOG_HANDLER_LEVEL = "none"  # its handlers spend time on messages that hold identifiers
 
@@ -49,9 +51,6 @@ class Node:
         self._entity.maximum_associations = MOST_ASSOCIATIONS
         self._entity.maximum_pdu_size = LARGEST_PDU_BYTES
         self._entity.add_supported_context(Verification)
-        syntaxes = list(map(str, TRANSFER_SYNTAXES))  # by preference, so lossy ones last
-        for context in AllStoragePresentationContexts:
-            self._entity.add_supported_context(str(context.abstract_syntax), syntaxes)
 
     def start(self) -> int:
         """Listen in the background, and return the port."""
@@ -63,8 +62,9 @@ class Node:
                 ssl_context=listening_context(self._settings),
                 evt_handlers=[
                     (evt.EVT_CONN_OPEN, send_at_once),
+                    (evt.EVT_CONN_OPEN, self._take_over_reading),
                     (evt.EVT_REQUESTED, self._check_caller),
-                    (evt.EVT_DATA_RECV, self._check_size),
+                    (evt.EVT_REQUESTED, _offer_storage),
                     (evt.EVT_C_STORE, self._store),
                     (evt.EVT_CONN_CLOSE, self._forget_size),
                 ],
@@ -86,13 +86,24 @@ class Node:
             event.assoc.acse.send_reject(*CALLER_NOT_RECOGNISED)
             event.assoc.kill()
 
-    def _check_size(self, event: Event) -> None:
+    def _take_over_reading(self, event: Event) -> None:
+        """pynetdicom reads 4 KB at a time, and as much as a sender announces."""
+        transport = event.assoc.dul.socket
+        assert transport and transport.socket
+        transport.recv = partial(self._receive, event.assoc, transport.socket)  # type: ignore[method-assign, assignment]
+
+    def _receive(self, association: Association, connection: socket.socket, size: int) -> bytes:
         """Cut off an object that is past the limit, as it is gathered in memory."""
-        self._received_bytes[event.assoc] += len(event.data)
-        if self._received_bytes[event.assoc] > self._settings.max_upload_mb * MEGABYTE:
+        self._received_bytes[association] += size
+        if self._received_bytes[association] > self._settings.max_upload_mb * MEGABYTE:
             log.warning("A DICOM object is past --max-upload-mb")
             self._metrics.refused("dicom", "request_entity_too_large")
-            event.assoc.dul.socket.close()  # type: ignore[union-attr]
+            return b""  # as if the sender had hung up
+        pieces = []
+        while size and (piece := connection.recv(min(size, LARGEST_PDU_BYTES))):
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
 
     def _forget_size(self, event: Event) -> None:
         self._received_bytes.pop(event.assoc, None)
@@ -117,6 +128,15 @@ class Node:
             log_failure("Storing a DICOM object", error)
             return _status(OUT_OF_RESOURCES, "The object could not be stored")
         return _status(STORED)
+
+
+def _offer_storage(event: Event) -> None:
+    """Support just the classes asked for: a list of all is slow to copy for each association."""
+    asked = {each.abstract_syntax for each in event.assoc.requestor.requested_contexts}
+    syntaxes = list(map(str, TRANSFER_SYNTAXES))  # by preference, so lossy ones last
+    event.assoc.acceptor.supported_contexts += [
+        build_context(str(storage_class), syntaxes) for storage_class in asked & STORAGE_CLASSES
+    ]
 
 
 def _place(header: Dataset) -> tuple[str, PurePosixPath, bool]:

@@ -42,6 +42,7 @@ def http_server(service: Service) -> uvicorn.Server:
         server_header=False,
         proxy_headers=False,
         lifespan="off",
+        http="h11",  # httptools would take headers of any length
         ws="none",
         timeout_keep_alive=KEEP_ALIVE_S,
         timeout_graceful_shutdown=STOP_WITHIN_S,

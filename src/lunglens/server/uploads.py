@@ -3,6 +3,7 @@
 Starlette's own form parser would write each file twice and hold them all open.
 """
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 from http import HTTPStatus
@@ -19,7 +20,7 @@ from lunglens.server.settings import MEGABYTE, Settings
 
 FIELD = "files"
 HOW_TO_SEND = f"Send multipart/form-data with each file in a field named '{FIELD}'."
-CHECK_ROOM_EVERY_BYTES = 16 * MEGABYTE
+WRITTEN_AT_ONCE_BYTES = 2 * MEGABYTE
 
 
 class Upload:
@@ -51,13 +52,7 @@ class Upload:
         self._images.require_room(announced)
         self.folder.mkdir()
         try:
-            parser = self._parser(options[b"boundary"])
-            async for chunk in body:
-                self.size += len(chunk)
-                self._check_size(self.size)
-                if self.size % CHECK_ROOM_EVERY_BYTES < len(chunk):
-                    self._images.require_room(0)
-                parser.write(chunk)
+            await self._parse(self._parser(options[b"boundary"]), body)
         except FormParserError as error:
             raise Refusal(HTTPStatus.BAD_REQUEST, f"The form is damaged. {HOW_TO_SEND}") from error
         finally:
@@ -66,6 +61,28 @@ class Upload:
             raise Refusal(HTTPStatus.BAD_REQUEST, f"The form is cut short. {HOW_TO_SEND}")
         if not self.count:
             raise Refusal(HTTPStatus.BAD_REQUEST, HOW_TO_SEND)
+
+    async def _parse(self, parser: MultipartParser, body: AsyncIterator[bytes]) -> None:
+        """Write in a thread while more arrives, so that the disk never holds up other requests."""
+
+        def write(chunks: list[bytes]) -> None:
+            self._images.require_room(0)
+            for chunk in chunks:
+                parser.write(chunk)
+
+        gathered: list[bytes] = []
+        writing = asyncio.ensure_future(asyncio.sleep(0))
+        try:
+            async for chunk in body:
+                self.size += len(chunk)
+                self._check_size(self.size)
+                gathered.append(chunk)
+                if self.size % WRITTEN_AT_ONCE_BYTES < len(chunk):
+                    await writing
+                    writing, gathered = asyncio.create_task(asyncio.to_thread(write, gathered)), []
+        finally:
+            await writing
+        await asyncio.to_thread(write, gathered)
 
     def _check_size(self, size: int) -> None:
         if size > self._settings.max_upload_mb * MEGABYTE:
