@@ -22,7 +22,7 @@ from lunglens.models.folder import open_model
 from lunglens.preprocess import prepare, to_grey
 from lunglens.read import open_study
 from lunglens.runtime.engine import Engine
-from lunglens.screening.refusal import admit
+from lunglens.screening.refusal import judge_for
 
 PEER = (sys.executable, Path(__file__).with_name("xray_peer.py"))
 COLD_STARTS = 5
@@ -65,7 +65,7 @@ def exact_decisions(files: list[Path]) -> dict[str, Decision]:
 def _exact(engine: Engine, file: Path) -> tuple[str, Decision]:
     study, spec = open_study(file), engine.folder.spec
     pixels = prepare(to_grey(study.image(), study.units, spec.preprocessing), spec.preprocessing)
-    admission = admit(engine.folder, pixels.pixels)
+    admission = judge_for(engine.folder)(pixels.pixels)
     if admission.refusal:
         return study.origin.series_uid, (None, ())
     logits, _ = engine.run("scores", pixels=admission.pose.applied(pixels.pixels)[None].copy())

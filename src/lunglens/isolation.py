@@ -5,7 +5,6 @@ import pickle
 import signal
 import threading
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -18,6 +17,7 @@ from loky.backend.process import LokyProcess
 from loky.backend.reduction import dumps
 
 from lunglens.errors import LungLensError, ReadError
+from lunglens.pipelining import in_order
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -94,6 +94,7 @@ class Workers:
     ) -> None:
         """`preload` names modules that each process imports while it waits for its first item."""
         self.count = count or min(loky.cpu_count(), MOST_WORKERS)
+        self.ahead = AHEAD_PER_WORKER * self.count
         self._timeout_s = timeout_s
         self._preload = tuple(preload)
         self._lock = threading.Lock()
@@ -118,20 +119,16 @@ class Workers:
         self, function: Callable[[Item], Value], items: Iterable[Item], *, ahead: int | None = None
     ) -> Iterator[tuple[Item, Value | LungLensError]]:
         """Yield each item with its value or its error, in order, working `ahead` items ahead."""
-        ahead = ahead or AHEAD_PER_WORKER * self.count
-        pending: deque[tuple[Item, Future[Value | LungLensError]]] = deque()
-        try:
-            for item in items:
-                pending.append((item, self._submit(dumps((function, item)))))
-                if len(pending) > ahead:
-                    oldest, future = pending.popleft()
-                    yield oldest, future.result()
-            while pending:
-                oldest, future = pending.popleft()
-                yield oldest, future.result()
-        finally:
-            for _, future in pending:
-                future.cancel()
+        started = ((item, self.submit(function, item)) for item in items)
+        return in_order(started, ahead or self.ahead)
+
+    def submit(
+        self, function: Callable[[Item], Value], item: Item
+    ) -> Future[Value | LungLensError]:
+        request = dumps((function, item))
+        with self._lock:
+            self._threads = self._threads or ThreadPoolExecutor(self.count, "lunglens-worker")
+            return self._threads.submit(self._run, request)
 
     def close(self) -> None:
         """Stop every process now. Later work starts new ones."""
@@ -148,11 +145,6 @@ class Workers:
             idle, self._idle = idle + self._idle, []
         for worker in idle:
             self._retire(worker)
-
-    def _submit(self, request: bytes) -> Future[Any]:
-        with self._lock:
-            self._threads = self._threads or ThreadPoolExecutor(self.count, "lunglens-worker")
-            return self._threads.submit(self._run, request)
 
     def _run(self, request: bytes) -> Any:
         with self._lock:

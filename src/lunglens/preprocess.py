@@ -8,6 +8,7 @@ from PIL import Image, ImageFilter
 from pydantic import BaseModel, ConfigDict, Field
 
 from lunglens.errors import ReadError
+from lunglens.read.codes import spelled_out
 from lunglens.study import Box, Pixels, Study, Units
 
 Grey: TypeAlias = NDArray[np.uint8]
@@ -49,10 +50,12 @@ def to_grey(pixels: Pixels, units: Units, settings: Preprocessing) -> Grey:
     return np.clip(scaled, 0, 255, out=scaled).astype(np.uint8)
 
 
-def read_grey(study: Study, settings: Preprocessing) -> tuple[Grey, tuple[int, int]]:
-    """Decode an image no larger than is of use, and return it with its shape in the file."""
-    pixels, full_shape = study.shrunk(max(LEAST_READ_SIDE, 2 * settings.size))
-    return to_grey(pixels, study.units, settings), full_shape
+def read_grey(
+    study: Study, settings: Preprocessing, least_side: int | None = LEAST_READ_SIDE
+) -> tuple[Grey, tuple[int, int]]:
+    """Decode an image, smaller where that is quicker, and return it with its shape in the file."""
+    values, full_shape, codes = study.decoded(least_side and max(least_side, 2 * settings.size))
+    return spelled_out(to_grey(values, study.units, settings), codes), full_shape
 
 
 def resize(grey: Grey, width: int, height: int) -> Grey:

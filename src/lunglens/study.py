@@ -25,15 +25,12 @@ class Box(NamedTuple):
     bottom: int
 
 
-class Shrunk(NamedTuple):
-    """An image that may be smaller than its file has it."""
+class Decoded(NamedTuple):
+    """An image in the form that was quickest to get, and perhaps smaller than its file has it."""
 
-    pixels: Pixels
+    values: Pixels  # of each pixel or, if there are codes, of each code
     full_shape: tuple[int, int]
-
-    @classmethod
-    def whole(cls, pixels: Pixels) -> "Shrunk":
-        return cls(pixels, (pixels.shape[0], pixels.shape[1]))
+    codes: "NDArray[np.unsignedinteger] | None" = None  # of each pixel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,12 +83,13 @@ class Study:
         """Decode an X-ray or a single CT slice. Raises ReadError."""
         return next(self.decoder([0]))
 
-    def shrunk(self, least_side: int) -> Shrunk:
-        """Like `image`, but a large X-ray is halved while both sides stay this long: quicker."""
-        shrink = getattr(self.decoder, "shrunk", None)
-        if self.kind != "xray" or self.box or not shrink:  # a box counts the file's own pixels
-            return Shrunk.whole(self.image())
-        return shrink(least_side)
+    def decoded(self, least_side: int | None = None) -> Decoded:
+        """Decode an image, or a scan's middle slice. An X-ray in JPEG or JPEG 2000 is halved while
+        both sides stay `least_side` long, which is quicker. Raises ReadError."""
+        if self.kind == "xray" and (decode := getattr(self.decoder, "decoded", None)):
+            return decode(None if self.box else least_side)  # a box counts the file's own pixels
+        pixels = next(self.slices([self.slice_count // 2]))
+        return Decoded(pixels, (pixels.shape[0], pixels.shape[1]))
 
 
 @dataclass(frozen=True, kw_only=True)

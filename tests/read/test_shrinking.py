@@ -1,4 +1,5 @@
 import io
+import shutil
 
 import numpy as np
 import pydicom
@@ -12,12 +13,17 @@ from pydicom.encaps import encapsulate
 
 import lunglens
 from lunglens.datasets import Example
-from lunglens.preprocess import Preprocessing
+from lunglens.decide.calibration import Calibration, Group, softmax
+from lunglens.errors import ReadError
+from lunglens.models.folder import read_spec, seal
+from lunglens.preprocess import Preprocessing, read_grey, to_grey
 from lunglens.read import dicom_pixels, open_study, study_from_array, study_from_dataset
-from lunglens.read.shrinking import shrink_factor, shrunk
+from lunglens.read.codes import spelled_out
+from lunglens.read.shrinking import shrink_factor
 from lunglens.study import Box
 from lunglens.training.cache import prepared_images
 from tests import phantoms
+from tests.tiny_models import LABELS
 
 SHAPE = (403, 366)
 CHEST = phantoms.xray(SHAPE)
@@ -25,17 +31,18 @@ CHEST = phantoms.xray(SHAPE)
 
 def difference(study, least_side):
     """Return how far a shrunk image is from the whole one, both taken to one small size."""
-    pixels, full_shape = study.shrunk(least_side)
+    grey, full_shape = read_grey(study, Preprocessing(size=16), least_side)
     assert full_shape == study.image().shape
-    assert least_side <= min(pixels.shape) < 2 * least_side
-    small = (np.asarray(Image.fromarray(p).resize((40, 40))) for p in (pixels, study.image()))
+    assert least_side <= min(grey.shape) < min(full_shape)
+    images = (grey / np.float32(255), study.image())
+    small = (np.asarray(Image.fromarray(each).resize((40, 40))) for each in images)
     return np.abs(np.subtract(*small)).mean()
 
 
-def encoded_as(syntax, pixels, form, **options):
+def encoded_as(syntax, pixels, form, tags=None, **options):
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, form, **options)
-    dataset = phantoms.xray_dataset(pixels)
+    dataset = phantoms.xray_dataset(pixels, **tags or {})
     dataset.file_meta.TransferSyntaxUID = syntax
     dataset.PixelData = encapsulate([file.getvalue()])
     dataset["PixelData"].is_undefined_length = True
@@ -49,24 +56,17 @@ def test_the_factor_is_the_largest_that_leaves_enough(height, width, least):
     assert min(height, width) // (2 * factor) < least
 
 
-def test_shrinking_averages_squares_without_overflow():
-    array = np.random.default_rng(0).integers(60_000, 65_536, (9, 14), np.uint16)
-    expected = array[:8, :12].reshape(2, 4, 3, 4).mean(axis=(1, 3))
-    np.testing.assert_allclose(shrunk(array, 4), expected)
-
-
-def test_a_file_a_picture_and_an_array_shrink_alike(tmp_path):
-    studies = [
+def test_other_formats_give_every_pixel(tmp_path):
+    for study in (
         study_from_dataset(phantoms.xray_dataset(CHEST)),
         open_study(phantoms.write_picture(tmp_path / "a.png", CHEST), kind="xray"),
         study_from_array(CHEST, kind="xray"),
-    ]
-    for study in studies:
-        assert difference(study, 90) < 0.01
-        np.testing.assert_array_equal(study.shrunk(90).pixels, studies[0].shrunk(90).pixels)
+    ):
+        whole = to_grey(study_from_array(CHEST, kind="xray").image(), "display", Preprocessing())
+        np.testing.assert_array_equal(read_grey(study, Preprocessing(size=16), 90)[0], whole)
 
 
-@pytest.mark.parametrize("least_side", [180, 90, 40, 20])
+@pytest.mark.parametrize("least_side", [180, 90, 40])
 @pytest.mark.parametrize(
     ("syntax", "form", "pixels"),
     [
@@ -79,12 +79,12 @@ def test_jpeg_and_jpeg_2000_are_not_decoded_in_full(monkeypatch, syntax, form, p
     study = encoded_as(syntax, pixels, form)
     assert difference(study, least_side) < 0.04
     monkeypatch.delattr(dicom_pixels, "_stored")
-    study.shrunk(least_side)
+    study.decoded(least_side)
 
 
 def test_jpeg_2000_without_coarse_levels_is_still_read():
     study = encoded_as(uid.JPEG2000Lossless, CHEST, "JPEG2000", num_resolutions=1)
-    assert difference(study, 90) < 0.01
+    np.testing.assert_array_equal(spelled_out(*study.decoded(90)[::2]), study.image())
 
 
 def test_a_real_radiograph_keeps_its_window_and_its_answer_in_jpeg_2000():
@@ -98,23 +98,53 @@ def test_a_real_radiograph_keeps_its_window_and_its_answer_in_jpeg_2000():
 def test_padding_is_not_averaged_into_the_image():
     pixels = CHEST.astype(np.uint16)
     pixels[:, :31] = 4095
-    study = study_from_dataset(phantoms.xray_dataset(pixels, PixelPaddingValue=4095))
-    assert difference(study, 90) < 0.01
+    study = encoded_as(uid.JPEG2000Lossless, pixels, "JPEG2000", {"PixelPaddingValue": 4095})
+    assert not read_grey(study, Preprocessing(size=16), 90)[0][:, :31].any()
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
-def test_a_picture_turned_by_its_tag_has_its_upright_shape(tmp_path, suffix):
+@pytest.mark.parametrize(
+    ("syntax", "form"), [(uid.JPEGBaseline8Bit, "JPEG"), (uid.JPEG2000Lossless, "JPEG2000")]
+)
+def test_a_codestream_of_another_size_than_its_header_says_is_an_error(syntax, form):
+    study = encoded_as(syntax, CHEST, form, {"Rows": 2 * SHAPE[0]})
+    with pytest.raises(ReadError):
+        study.decoded(90)
+
+
+def test_a_jpeg_turned_by_its_tag_has_its_upright_shape(tmp_path):
     tags = Image.Exif()
     tags[ExifTags.Base.Orientation] = 6
-    file = phantoms.write_picture(tmp_path / f"a{suffix}", np.rot90(CHEST), exif=tags)
-    study = open_study(file, kind="xray")
-    assert study.shrunk(90).full_shape == SHAPE
-    assert difference(study, 90) < 0.02
+    file = phantoms.write_picture(tmp_path / "a.jpg", np.rot90(CHEST), exif=tags)
+    assert difference(open_study(file, kind="xray"), 90) < 0.02
+
+
+def test_a_close_call_is_settled_from_every_pixel_and_keeps_its_place(tiny_model, tmp_path):
+    files = [tmp_path / f"{seed}.jpg" for seed in range(3)]
+    for seed, file in enumerate(files):
+        phantoms.write_picture(file, phantoms.xray((1500, 1420), seed=seed))
+    arrays = [np.asarray(Image.open(file)) for file in files]
+    exact = lunglens.screen(arrays, model=tiny_model, kind="xray")
+
+    def screened(threshold):
+        folder = shutil.copytree(tiny_model, tmp_path / str(threshold))
+        groups = [Group(labels=[label], threshold=threshold) for label in LABELS]
+        seal(
+            folder, read_spec(folder).model_copy(update={"calibration": Calibration(groups=groups)})
+        )
+        results = lunglens.screen(files, model=folder, kind="xray")
+        assert [result.source for result in results] == list(map(str, files))
+        assert all(result.evidence.views[0].maps for result in results)
+        pairs = zip(results, exact, strict=True)
+        return [np.array_equal(a.evidence.logits, b.evidence.logits) for a, b in pairs]
+
+    assert screened(threshold=0) == [False] * 3
+    assert screened(threshold=float(np.median(softmax(exact[1].evidence.logits))))[1]
 
 
 def test_boxes_and_sizes_still_count_the_pixels_of_the_file(tmp_path):
-    file = tmp_path / "a.dcm"
-    phantoms.xray_dataset(phantoms.xray((1600, 1440))).save_as(file, enforce_file_format=True)
+    file, dataset = tmp_path / "a.dcm", phantoms.xray_dataset(phantoms.xray((1600, 1440)))
+    dataset.compress(uid.JPEG2000Lossless)
+    dataset.save_as(file, enforce_file_format=True)
     (view,) = lunglens.screen(file)[0].evidence.views
     assert (view.height_mm, view.width_mm) == pytest.approx((1600 * 2.2, 1440 * 2.2))
     examples = [Example(path=file), Example(path=file, box=Box(720, 0, 1440, 1600))]

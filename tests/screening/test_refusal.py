@@ -16,7 +16,7 @@ from lunglens.models.spec import Card, GuardRecord
 from lunglens.preprocess import resize
 from lunglens.read import find_studies, open_study, study_from_array, study_from_dataset
 from lunglens.screening import Screener
-from lunglens.screening.refusal import BLANK, NO_LUNG, NOISE, UNLIKE_XRAY, admit, admit_xray
+from lunglens.screening.refusal import BLANK, NO_LUNG, NOISE, UNLIKE_XRAY, admit_xray, judge_for
 from lunglens.training.guarding import fit_guard
 from tests import phantoms, wrong_kinds
 from tests.needs import need
@@ -102,8 +102,8 @@ def test_the_guard_can_be_turned_off(guarded):
 
 def test_a_model_without_a_guard_refuses_only_blanks(tiny_model):
     model = open_model(tiny_model)
-    assert admit(model, WHITE_NOISE).refusal is None
-    assert admit(model, np.zeros_like(CHEST)).refusal == BLANK
+    assert judge_for(model)(WHITE_NOISE).refusal is None
+    assert judge_for(model)(np.zeros_like(CHEST)).refusal == BLANK
 
 
 def test_a_model_that_lost_its_guard_does_not_screen_without_it(guarded, tmp_path):
@@ -114,7 +114,7 @@ def test_a_model_that_lost_its_guard_does_not_screen_without_it(guarded, tmp_pat
 
 
 def test_a_guard_of_format_1_still_opens():
-    guard = guard_of(open_model(SAMPLE))
+    guard = guard_of(open_model(SAMPLE)).read()
     assert admit_xray(guard, np.rot90(CHEST)).pose == POSES[3]
     assert admit_xray(guard, WHITE_NOISE).refusal
 

@@ -7,7 +7,7 @@ from lunglens.decide.layout import AS_IT_LIES
 from lunglens.models.folder import open_model
 from lunglens.models.guard_file import GUARD_FILE
 from lunglens.preprocess import resize
-from lunglens.screening.refusal import admit
+from lunglens.screening.refusal import judge_for
 from lunglens.training.data import TrainingSet
 from lunglens.training.guarding import FEWEST_IMAGES, MOST_IMAGES, _spread, add_guard
 from lunglens.training.recipe import Recipe
@@ -37,8 +37,8 @@ def guard_for(folder, examples, images, **settings):
 def test_training_leaves_a_small_guard_that_knows_its_own_kind(learned):
     model = open_model(learned)
     assert (model.path / GUARD_FILE).stat().st_size < 500_000
-    assert all(admit(model, image) == (None, AS_IT_LIES) for image in chests(30))
-    assert admit(model, phantoms.lung_window(phantoms.ct(size=SIDE)[10])).refusal
+    assert all(judge_for(model)(image) == (None, AS_IT_LIES) for image in chests(30))
+    assert judge_for(model)(phantoms.lung_window(phantoms.ct(size=SIDE)[10])).refusal
 
 
 def test_an_adapted_model_keeps_its_parents_guard(planted, tmp_path):

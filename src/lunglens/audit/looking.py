@@ -13,9 +13,9 @@ from lunglens.audit.copies import SIDE
 from lunglens.datasets import Example
 from lunglens.errors import LungLensError
 from lunglens.isolation import Workers
-from lunglens.preprocess import Grey, Preprocessing, prepare, resize, to_grey
+from lunglens.preprocess import Grey, Preprocessing, prepare, read_grey, resize
 from lunglens.progress import with_progress
-from lunglens.study import Kind, Shrunk
+from lunglens.study import Kind
 
 GLIMPSE = Preprocessing(size=16)
 LEAST_SIDE = 4 * SIDE  # to which an X-ray may shrink as it is decoded
@@ -75,11 +75,7 @@ def usual_kind(looks: Iterable[Look | LungLensError]) -> Kind | None:
 
 def _look(example: Example) -> tuple[Look, bytes]:
     study = example.open()
-    if study.slice_count == 1:
-        pixels, (height, width) = study.shrunk(LEAST_SIDE)
-    else:
-        pixels, (height, width) = Shrunk.whole(next(study.slices([study.slice_count // 2])))
-    grey = to_grey(pixels, study.units, GLIMPSE)
+    grey, (height, width) = read_grey(study, GLIMPSE, LEAST_SIDE)
     look = Look(
         kind=study.kind,
         width=width,

@@ -56,6 +56,16 @@ def verdict(logits: ArrayLike, labels: Sequence[str], calibration: Calibration) 
     )
 
 
+def is_close_call(
+    logits: ArrayLike, labels: Sequence[str], calibration: Calibration, margin: float
+) -> bool:
+    """Say whether moving one logit by `margin` would change the choice or the labels left."""
+    moves = margin * np.eye(len(labels))
+    chances = probabilities(np.add(logits, [*moves, *-moves]), labels, calibration)
+    answers = np.column_stack([chances.argmax(axis=1), possible(chances, labels, calibration)])
+    return bool((answers != answers[0]).any())
+
+
 def reason_for(left: Sequence[str], calibration: Calibration) -> str:
     """Say what it means that these labels are left."""
     if not calibration.groups:

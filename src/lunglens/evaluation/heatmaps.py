@@ -24,6 +24,7 @@ from lunglens.isolation import Workers
 from lunglens.metrics import Estimate, Flags, Floats
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder, open_model
 from lunglens.models.map_method import MapMethod
+from lunglens.pipelining import in_order
 from lunglens.preprocess import Grey
 from lunglens.progress import with_progress
 from lunglens.runtime.engine import Engine
@@ -251,19 +252,17 @@ def _ill_first(examples: Sequence[Example]) -> list[Example]:
 
 def _cases(engine: Engine, examples: Sequence[Example]) -> list[_Case]:
     spec = engine.folder.spec
-    jobs = (
-        ImageJob(study, spec.preprocessing, picture=False)
-        if isinstance(study, Study) and study.kind == spec.kind
-        else None
-        for study in opened(examples, spec.kind)
-    )
     with Workers() as workers:
-        inputs = [given for _, given in workers.map(run_job, jobs)]
-    return [
-        _Case(e, given)
-        for e, given in zip(examples, inputs, strict=True)
-        if isinstance(given, Input)
-    ]
+        started = (
+            (example, workers.submit(run_job, ImageJob(study, spec.preprocessing, picture=False)))
+            for example, study in zip(examples, opened(examples, spec.kind), strict=True)
+            if isinstance(study, Study) and study.kind == spec.kind
+        )
+        return [
+            _Case(example, given)
+            for example, given in in_order(started, workers.ahead)
+            if isinstance(given, Input)
+        ]
 
 
 def _inputs(engine: Engine, cases: Sequence[_Case]) -> tuple[Grey, NDArray[np.intp]]:

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from safetensors.numpy import load, save
 
@@ -16,14 +17,25 @@ def write_guard(folder: Path, weights: GuardWeights) -> None:
     (folder / GUARD_FILE).write_bytes(save(weights._asdict()))
 
 
-def guard_of(model: ModelFolder) -> Guard | None:
+class GuardFile(NamedTuple):
+    """Small enough to send to a worker with each image."""
+
+    path: Path
+    sha256: str
+    threshold: float
+
+    def read(self) -> Guard:
+        return Guard(_read(self.path, self.sha256), self.threshold)
+
+
+def guard_of(model: ModelFolder) -> GuardFile | None:
     """Return the model's guard, or None if it has none."""
     if model.spec.guard is None:
         return None
     if GUARD_FILE not in model.spec.files:
         raise ModelError(f"{model.path}: {GUARD_FILE} is missing. Copy the model folder again.")
-    weights = _read(model.path / GUARD_FILE, model.spec.files[GUARD_FILE])
-    return Guard(weights, model.spec.guard.threshold)
+    sha256 = model.spec.files[GUARD_FILE]
+    return GuardFile(model.path / GUARD_FILE, sha256, model.spec.guard.threshold)
 
 
 @lru_cache(maxsize=16)

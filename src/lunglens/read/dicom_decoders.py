@@ -8,10 +8,11 @@ from typing import Self
 
 import numpy as np
 
+from lunglens.read.codes import spelled_out
 from lunglens.read.dicom_pixels import ct_pixels, xray_pixels
 from lunglens.read.files import File, reading
 from lunglens.read.orientation import Turn
-from lunglens.study import Pixels, Shrunk, Units
+from lunglens.study import Decoded, Pixels, Units
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,11 @@ class XrayDecoder:
     file: File
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
-        return (self.shrunk(None).pixels for _ in indices)
+        for _ in indices:
+            values, _shape, codes = self.decoded(None)
+            yield spelled_out(values, codes)
 
-    def shrunk(self, least_side: int | None) -> Shrunk:
+    def decoded(self, least_side: int | None) -> Decoded:
         with reading(self.file.name):
             return xray_pixels(self.file, least_side)
 

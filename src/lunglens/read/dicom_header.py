@@ -58,6 +58,7 @@ class Header:
     dataset_start: int  # the meta group before it changes each time that the file is sent
     pixel_start: int
     fault: str | None  # why the pixels cannot be decoded, if the header shows it
+    _digest: str = ""
     _pixel_digest: str = ""
 
     def origin(self, instance_uids: tuple[str, ...] | None = None) -> DicomOrigin:
@@ -73,7 +74,8 @@ class Header:
         )
 
     def digest(self) -> str:
-        return self.file.digest(self.dataset_start)
+        self._digest = self._digest or self.file.digest(self.dataset_start)
+        return self._digest
 
     def pixel_digest(self) -> str:
         self._pixel_digest = self._pixel_digest or self.file.digest(self.pixel_start)

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
 from lunglens.read import tones
+from lunglens.read.codes import coded, sample
 from lunglens.read.dicom_file import numbers, of_frame, read_dicom, states_rescale, text
 from lunglens.read.files import File
-from lunglens.read.shrinking import shrink_factor, shrunk, shrunk_jpeg, shrunk_jpeg_2000
-from lunglens.study import Pixels, Shrunk, Units
+from lunglens.read.shrinking import shrink_factor, shrunk_jpeg, shrunk_jpeg_2000
+from lunglens.study import Decoded, Pixels, Units
 
 # isort: split
 # dicom_file must import pydicom first.
@@ -47,27 +49,26 @@ TRANSFER_SYNTAXES = tuple(PLUGINS)  # lossless ones first
 SCALABLE = (uid.JPEGBaseline8Bit, uid.JPEG2000Lossless, uid.JPEG2000)
 
 
-def xray_pixels(file: File, least_side: int | None = None) -> Shrunk:
+def xray_pixels(file: File, least_side: int | None) -> Decoded:
     dataset = read_dicom(file, pixels=True)
     shape = (int(dataset.Rows), int(dataset.Columns))
-    factor = shrink_factor(shape, least_side)
-    # Padding is known by its exact value, so it must go before any pixels are averaged.
-    early = 1 if numbers(dataset, "PixelPaddingValue") else factor
-    stored = _coarse_levels(dataset, early)
-    if stored is None:
-        stored = _stored(dataset, 0, early)
-    padding = _padding(dataset, stored)
-    pixels = _modality_values(dataset, 0, stored)
-    body = tones.sample(pixels) if padding is None else pixels[~padding]
-    pixels = _through_voi(dataset, pixels, body)
+    if numbers(dataset, "PixelPaddingValue"):  # known only by each pixel's exact value
+        values, codes = _stored(dataset, 0).astype(np.float32), None
+    else:
+        coarse = _coarse_levels(dataset, shape, shrink_factor(shape, least_side))
+        values, codes = coded(_stored(dataset, 0) if coarse is None else coarse)
+    padding = _padding(dataset, values)
+    values = _modality_values(dataset, 0, values)
+    body = sample(values, codes) if padding is None else values[~padding]
+    values = _through_voi(dataset, values, body)
     if _is_inverted(dataset):
-        np.negative(pixels, out=pixels)
+        np.negative(values, out=values)
     if padding is not None:
-        pixels[padding] = pixels[~padding].min()
-    return Shrunk(tones.stretched(pixels if early == factor else shrunk(pixels, factor)), shape)
+        values[padding] = values[~padding].min()
+    return Decoded(tones.stretched(values, sample(values, codes)), shape, codes)
 
 
-def _coarse_levels(dataset: Dataset, factor: int) -> "Pixels | None":
+def _coarse_levels(dataset: Dataset, shape: tuple[int, int], factor: int) -> NDArray[Any] | None:
     """Return shrunk stored values without decoding the fine detail, where the format allows."""
     syntax = dataset.file_meta.TransferSyntaxUID
     is_grey = text(dataset, "PhotometricInterpretation").startswith("MONOCHROME")
@@ -76,17 +77,17 @@ def _coarse_levels(dataset: Dataset, factor: int) -> "Pixels | None":
     frame = next(generate_frames(dataset.PixelData, number_of_frames=1))
     with suppress(OSError):  # the full decoder then reads it, or says what is wrong
         if syntax == uid.JPEGBaseline8Bit:
-            return shrunk_jpeg(frame, factor)
+            return shrunk_jpeg(frame, shape, factor)
         stated = get_j2k_parameters(frame)
         if stated.get("is_signed") is False and stated["precision"] <= 16:
-            return shrunk_jpeg_2000(frame, stated["precision"], factor)
+            return shrunk_jpeg_2000(frame, shape, stated["precision"], factor)
     return None
 
 
 def ct_pixels(file: File, frame: int, units: Units, *, one_of_many: bool) -> Pixels:
     """Return a frame in HU, whatever window it states, or as it is if already cut to 8 bits."""
     dataset = _kept(file, file.version()) if one_of_many else read_dicom(file, pixels=True)
-    stored = _stored(dataset, frame)
+    stored = _stored(dataset, frame).astype(np.float32)
     if units == "display":
         return tones.rescaled(stored, *((255, 0) if _is_inverted(dataset) else (0, 255)))
     padding = _padding(dataset, stored)
@@ -109,7 +110,7 @@ def _kept(file: File, version: tuple[int, ...]) -> Dataset:
     return dataset
 
 
-def _stored(dataset: Dataset, frame: int, shrink: int = 1) -> Pixels:
+def _stored(dataset: Dataset, frame: int) -> NDArray[Any]:
     """Decode one frame to grey stored values."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in PLUGINS:
@@ -138,9 +139,7 @@ def _stored(dataset: Dataset, frame: int, shrink: int = 1) -> Pixels:
         array = apply_color_lut(array, dataset)
     if array.ndim == 3:
         array = np.rint(array[..., :3].astype(np.float32) @ tones.LUMA)
-    return shrunk(
-        tones.finite(array.astype(np.float32)) if array.dtype.kind == "f" else array, shrink
-    )
+    return tones.finite(array.astype(np.float32)) if array.dtype.kind == "f" else array
 
 
 def _as_stored(dataset: Dataset, value: float) -> float:

@@ -71,8 +71,7 @@ def _find(paths: Iterable[str | Path], kind: Kind | None) -> Iterator[Found]:
 
             dicom = dicom or DicomCollector(kind)
             dicom.broken_in_folder[folder.source] += folder.unreadable
-            for file in files:
-                yield from dicom.add(file)
+            yield from dicom.add(files)
         for file in folder.holding("nifti"):
             from lunglens.read.nifti import nifti_studies
 

@@ -13,8 +13,7 @@ from lunglens.errors import ReadError, UsageError
 from lunglens.read import tones
 from lunglens.read.files import File, Found, failed, reading, short_id
 from lunglens.read.limits import check_size
-from lunglens.read.shrinking import shrink_factor, shrunk
-from lunglens.study import Kind, LeftOut, Pixels, Shrunk, Study, Units
+from lunglens.study import Kind, LeftOut, Pixels, Study, Units
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -32,11 +31,6 @@ class ArrayDecoder:
         for index in indices:
             pixels = tones.finite(np.array(self.slices[index], np.float32, order="C"))
             yield tones.in_units(pixels, self.ct_scale)
-
-    def shrunk(self, least_side: int) -> Shrunk:
-        full = Shrunk.whole(tones.finite(np.array(self.slices[0], np.float32)))
-        pixels = shrunk(full.pixels, shrink_factor(full.full_shape, least_side))
-        return full._replace(pixels=tones.in_units(pixels, self.ct_scale))
 
 
 def study_from_array(
@@ -112,7 +106,7 @@ def study_from_dataset(dataset: "Dataset", *, kind: Kind | None = None) -> Found
         return failed(DATASET_SOURCE, error)
     collector = DicomCollector(kind)
     file = File(DATASET_SOURCE, "", buffer.tell(), content=buffer.getvalue())
-    found = [*collector.add(file), *collector.finish()]
+    found = [*collector.add([file]), *collector.finish()]
     rows = [item for item in found if not isinstance(item, LeftOut)]
     if len(rows) > 1:
         return failed(DATASET_SOURCE, f"It holds {len(rows)} studies; save it and screen the file.")

@@ -12,8 +12,8 @@ from lunglens.errors import ReadError
 from lunglens.read import tones
 from lunglens.read.files import File, reading, short_id
 from lunglens.read.limits import MOST_PIXELS, check_size
-from lunglens.read.shrinking import draft, shrink_factor, shrunk
-from lunglens.study import Kind, Pixels, Shrunk, Study
+from lunglens.read.shrinking import draft, shrink_factor
+from lunglens.study import Decoded, Kind, Pixels, Study
 
 FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "JPEG2000")
 WHITE_IS_ZERO, UNSIGNED, UNCOMPRESSED = 0, 1, 1  # values of TIFF tags
@@ -117,13 +117,13 @@ class PictureDecoder:
                 pixels = values(image)
             yield tones.in_units(pixels, self.ct_scale)
 
-    def shrunk(self, least_side: int) -> Shrunk:
+    def decoded(self, least_side: int | None) -> Decoded:
         with reading(self.files[0].name), opened(self.files[0]) as image:
             shape = image.size[::-1]
-            rest = draft(image, shrink_factor(shape, least_side))
+            draft(image, shrink_factor(shape, least_side))
             drafted, pixels = image.size[::-1], values(image)
         full_shape = shape if pixels.shape == drafted else shape[::-1]  # turned by its EXIF tag
-        return Shrunk(tones.in_units(shrunk(pixels, rest), self.ct_scale), full_shape)
+        return Decoded(tones.in_units(pixels, self.ct_scale), full_shape)
 
 
 def picture_study(

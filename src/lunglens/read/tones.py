@@ -1,11 +1,14 @@
 """From stored values to the units of a study, whatever the container."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
 from lunglens.study import Pixels, Units
+
+Value = TypeVar("Value", bound=np.generic)
 
 SAMPLE_SIDE = 256  # statistics need no more pixels than this square holds
 CLIPPED_SHARE = 0.001  # at each end, so that a few dead or hot pixels do not set the range
@@ -28,7 +31,7 @@ class CtScale(NamedTuple):
 HU, EIGHT_BIT = CtScale("hu"), CtScale("display")
 
 
-def sample(pixels: Pixels) -> Pixels:
+def sample(pixels: NDArray[Value]) -> NDArray[Value]:
     """Return an even spread of the image's pixels."""
     step = max(1, min(pixels.shape) // SAMPLE_SIDE)
     return pixels[::step, ::step]
@@ -51,13 +54,14 @@ def rescaled(pixels: Pixels, black: float, white: float) -> Pixels:
     return np.clip(pixels, 0, 1, out=pixels)
 
 
-def stretched(pixels: Pixels) -> Pixels:
-    """Spread an X-ray over 0 to 1, in place.
+def stretched(pixels: Pixels, sampled: "Pixels | None" = None) -> Pixels:
+    """Spread an X-ray over 0 to 1, in place, going by the given sample of it or by its own.
 
     Every X-ray goes through this, 8-bit ones too. The result is the same for any gain and offset,
     so bit depth, which files often misstate or do not state, cannot change it.
     """
-    black, white = np.quantile(sample(pixels), [CLIPPED_SHARE, 1 - CLIPPED_SHARE])
+    sampled = sample(pixels) if sampled is None else sampled
+    black, white = np.quantile(sampled, [CLIPPED_SHARE, 1 - CLIPPED_SHARE])
     return rescaled(pixels, black, white)
 
 

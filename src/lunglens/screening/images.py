@@ -1,21 +1,21 @@
 """Answers and maps for X-rays and single CT slices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from lunglens.decide.verdict import verdict
+from lunglens.decide.verdict import is_close_call, verdict
 from lunglens.models.map_method import MapMethod
 from lunglens.result import Evidence, ModelRef, Result, View
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import result_for, unscored
 from lunglens.screening.inputs import Input
-from lunglens.screening.refusal import Admission, admit
 from lunglens.study import Study
 
 Heatmaps: TypeAlias = Literal["likely", "all", "none"]
 
+CLOSE_CALL = 0.3  # log-odds; shrinking moves the starter's by less for 99 images in 100
 NOT_A_NUMBER = "The model gave a score that is not a number."
 
 
@@ -32,20 +32,18 @@ def answer_images(
     batch: Sequence[tuple[Study, Input]],
     heatmaps: Heatmaps,
     map_method: MapMethod | None,
-    *,
-    guard: bool,
-) -> list[Result]:
-    """Refuse what the model is not for; score the rest of a batch, and explain each answer."""
-    folder = engine.folder
-    judged = [
-        (study, given, admit(folder, given.prepared.pixels) if guard else Admission())
-        for study, given in batch
-    ]
-    admitted = [(study, given, each) for study, given, each in judged if not each.refusal]
-    scored = iter(_scored(engine, admitted, heatmaps, map_method) if admitted else [])
+) -> list[Result | None]:
+    """Score what the guard admitted of a batch, and explain each answer.
+
+    A close call on a shrunk image gets None: only all of its pixels can settle it.
+    """
+    admitted = [(study, given) for study, given in batch if not given.admission.refusal]
+    scored = _scored(engine, admitted, heatmaps, map_method)
     return [
-        _refused(study, given, each.refusal, folder.ref) if each.refusal else next(scored)
-        for study, given, each in judged
+        _refused(study, given, reason, engine.folder.ref)
+        if (reason := given.admission.refusal)
+        else next(scored)
+        for study, given in batch
     ]
 
 
@@ -57,18 +55,20 @@ def _refused(study: Study, given: Input, reason: str, model: ModelRef) -> Result
 
 def _scored(
     engine: Engine,
-    batch: Sequence[tuple[Study, Input, Admission]],
+    batch: Sequence[tuple[Study, Input]],
     heatmaps: Heatmaps,
     map_method: MapMethod | None,
-) -> list[Result]:
+) -> Iterator[Result | None]:
     spec = engine.folder.spec
     method = map_method or next(iter(spec.map_methods), None)
-    pixels = np.stack([each.pose.applied(given.prepared.pixels) for _, given, each in batch])
+    pixels = np.stack([given.admission.pose.applied(given.prepared.pixels) for _, given in batch])
     logits, features = engine.scores(pixels)
+    is_number = [np.isfinite(row).all() for row in logits]
     verdicts = {
         index: verdict(row, spec.labels, spec.calibration)
-        for index, row in enumerate(logits)
-        if np.isfinite(row).all()
+        for index, (row, (_, given)) in enumerate(zip(logits, batch, strict=True))
+        if is_number[index]
+        and not (given.is_shrunk and is_close_call(row, spec.labels, spec.calibration, CLOSE_CALL))
     }
 
     maps: list[dict[str, np.ndarray]] = [{} for _ in batch]
@@ -82,25 +82,27 @@ def _scored(
         grids = engine.relevance(pixels[[index for index, _ in wanted]], classes, method)
         for (index, label), grid in zip(wanted, grids, strict=True):
             # Back onto the picture, which stays as the file has it.
-            maps[index][label] = np.rot90(grid, -batch[index][2].pose.quarter_turns).copy()
+            turns = batch[index][1].admission.pose.quarter_turns
+            maps[index][label] = np.rot90(grid, -turns).copy()
 
-    return [
-        result_for(
-            study,
-            **verdicts[index]._asdict(),
-            notes=[*study.notes, *admission.notes],
-            model=engine.folder.ref,
-            evidence=Evidence(
-                logits=logits[index],
-                features=features[index],
-                views=(view_of(study, given, maps[index]),) if given.jpeg else (),
-                map_method=method if maps[index] else None,
-            ),
-        )
-        if index in verdicts
-        else unscored(study, "error", NOT_A_NUMBER, engine.folder.ref)
-        for index, (study, given, admission) in enumerate(batch)
-    ]
+    for index, (study, given) in enumerate(batch):
+        if not is_number[index]:
+            yield unscored(study, "error", NOT_A_NUMBER, engine.folder.ref)
+        elif index not in verdicts:
+            yield None
+        else:
+            yield result_for(
+                study,
+                **verdicts[index]._asdict(),
+                notes=[*study.notes, *given.admission.notes],
+                model=engine.folder.ref,
+                evidence=Evidence(
+                    logits=logits[index],
+                    features=features[index],
+                    views=(view_of(study, given, maps[index]),) if given.jpeg else (),
+                    map_method=method if maps[index] else None,
+                ),
+            )
 
 
 def view_of(

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from lunglens.preprocess import Grey, Prepared, Preprocessing, prepare, read_grey
+from lunglens.preprocess import LEAST_READ_SIDE, Grey, Prepared, Preprocessing, prepare, read_grey
+from lunglens.read.shrinking import shrink_factor
+from lunglens.screening.refusal import Admission, Judge
 from lunglens.study import Box, Study
 
 PICTURE_SIDE = 1024  # the most that a report's viewer shows at once
@@ -16,17 +18,23 @@ class ImageJob(NamedTuple):
     study: Study
     settings: Preprocessing
     picture: bool
+    judge: Judge | None = None
+    whole: bool = False  # decode every pixel, even where fewer would be quicker
 
 
 class Input(NamedTuple):
     prepared: Prepared
     jpeg: bytes | None  # the image for people to look at
     shape: tuple[int, int]  # of the original
+    is_shrunk: bool = False
+    admission: Admission = Admission()
 
 
 def picture_of(grey: Grey) -> bytes:
     """Return the image as a JPEG in its own shape, reduced if large."""
     picture = Image.fromarray(grey)
+    if (factor := shrink_factor(grey.shape, LEAST_READ_SIDE)) > 1:
+        picture = picture.reduce(factor)  # several times quicker than resampling
     picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE), Image.Resampling.BILINEAR)
     encoded = io.BytesIO()
     picture.save(encoded, "JPEG", quality=PICTURE_QUALITY)
@@ -39,10 +47,10 @@ def input_of(grey: Grey, settings: Preprocessing, box: Box | None, *, picture: b
     return Input(prepared, picture_of(grey) if picture else None, (grey.shape[0], grey.shape[1]))
 
 
-def run_job(job: ImageJob | None) -> Input | None:
-    """Decode and prepare one image. None holds the place of a study already answered."""
-    if job is None:
-        return None
-    grey, full_shape = read_grey(job.study, job.settings)
+def run_job(job: ImageJob) -> Input:
+    """Decode, prepare and judge one image."""
+    grey, full_shape = read_grey(job.study, job.settings, None if job.whole else LEAST_READ_SIDE)
     given = input_of(grey, job.settings, job.study.box, picture=job.picture)
-    return given._replace(shape=full_shape)
+    # Beside the network, the guard's products would set BLAS threads spinning on its cores.
+    admission = job.judge(given.prepared.pixels) if job.judge else Admission()
+    return given._replace(shape=full_shape, is_shrunk=grey.shape != full_shape, admission=admission)

@@ -1,6 +1,8 @@
 """What a model must not score, where the headers have not already said so."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -8,11 +10,11 @@ from lunglens.decide.guard import Guard
 from lunglens.decide.layout import AS_IT_LIES, POSES, Pose
 from lunglens.decide.lungs import LEAST_LUNG, lung_share
 from lunglens.models.folder import ModelFolder
-from lunglens.models.guard_file import guard_of
+from lunglens.models.guard_file import GuardFile, guard_of
 from lunglens.models.spec import Card
 from lunglens.preprocess import Grey
 from lunglens.read.picture_kind import look_of
-from lunglens.study import Study
+from lunglens.study import Kind, Study
 
 BLANK_GREYS = 3  # compression alone spreads a plain grey this far
 NOISE_LAG, NOISE_CORRELATION = 4, 0.15  # rows this far apart are alike in any anatomy
@@ -51,6 +53,9 @@ class Admission(NamedTuple):
         return [note] if faults else []
 
 
+Judge: TypeAlias = Callable[[Grey], Admission]
+
+
 def too_young(study: Study, card: Card) -> str | None:
     """Return the reason to refuse a patient known to be younger than the model is for."""
     age, youngest = study.origin.age_years if study.origin else None, card.youngest_age_years
@@ -59,14 +64,17 @@ def too_young(study: Study, card: Card) -> str | None:
     return f"The patient is a child under {youngest:g}; the model is for that age and above."
 
 
-def admit(model: ModelFolder, pixels: Grey) -> Admission:
-    """Judge one prepared X-ray or CT slice."""
+def judge_for(model: ModelFolder) -> Judge:
+    """Return a picklable function that judges one prepared X-ray or CT slice."""
+    return partial(_admit, model.spec.kind, guard_of(model))
+
+
+def _admit(kind: Kind, guard: GuardFile | None, pixels: Grey) -> Admission:
     if np.ptp(pixels) <= BLANK_GREYS:
         return Admission(BLANK)
-    if (guard := guard_of(model)) is None:
+    if guard is None:
         return Admission()
-    judge = admit_xray if model.spec.kind == "xray" else admit_slice
-    admission = judge(guard, pixels)
+    admission = (admit_xray if kind == "xray" else admit_slice)(guard.read(), pixels)
     return Admission(NOISE) if admission.refusal and _is_noise(pixels) else admission
 
 

@@ -19,7 +19,7 @@ from lunglens.result import Evidence, Result, Vote
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import result_for, unscored
 from lunglens.screening.images import NOT_A_NUMBER, Heatmaps, labels_to_map
-from lunglens.screening.refusal import admit
+from lunglens.screening.refusal import judge_for
 from lunglens.screening.scan_inputs import ScanReader
 from lunglens.screening.scan_models import READINGS, Reading
 from lunglens.study import Study
@@ -108,7 +108,7 @@ def _refusal(network: ModelFolder, reader: ScanReader) -> str | None:
     if best[0].lung_share < LEAST_CHEST:
         return NO_LUNGS
     images = (each.inputs[network.spec.preprocessing].prepared.pixels for each in best)
-    return UNLIKE_SCAN if all(admit(network, image).refusal for image in images) else None
+    return UNLIKE_SCAN if all(each.refusal for each in map(judge_for(network), images)) else None
 
 
 def _answer(model: ScanModel, reader: ScanReader) -> ScanAnswer:

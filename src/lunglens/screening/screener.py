@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import NamedTuple, Self, cast
@@ -10,12 +11,13 @@ from lunglens.errors import LungLensError
 from lunglens.isolation import Workers
 from lunglens.models.folder import ModelFolder, open_model
 from lunglens.models.map_method import MapMethod
+from lunglens.pipelining import NO_WORK, in_order
 from lunglens.result import Result
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import unscored
 from lunglens.screening.images import Heatmaps, answer_images
 from lunglens.screening.inputs import ImageJob, Input, run_job
-from lunglens.screening.refusal import too_young
+from lunglens.screening.refusal import judge_for, too_young
 from lunglens.screening.scans import ScanModel, answer_scan
 from lunglens.study import Kind, Rejected, Study
 
@@ -78,7 +80,8 @@ class Screener:
             if are_scans:
                 yield from (self._screen_scan(*cast(Routed, item), heatmaps) for item in run)
             else:
-                yield from self._screen_images(run, heatmaps)
+                quick = self._screen_images(run, heatmaps, whole=False)
+                yield from cast(Iterator[Result], self._screen_images(quick, heatmaps, whole=True))
 
     def _engine_for(self, kind: Kind) -> Engine:
         name = str(self._model or kind)  # each starter is named after its kind
@@ -111,20 +114,19 @@ class Screener:
         return answer_scan(model, study, self._workers, heatmaps, method, guard=self._guard)
 
     def _screen_images(
-        self, routed: Iterable[Routed | Result], heatmaps: Heatmaps
-    ) -> Iterator[Result]:
-        waiting: list[Routed | Result] = []
+        self, routed: Iterable[Routed | Result], heatmaps: Heatmaps, *, whole: bool
+    ) -> Iterator[Routed | Result]:
+        """Answer each image, or pass it on as it came if it must be read whole."""
 
-        def jobs() -> Iterator[ImageJob | None]:
-            for item in routed:
-                waiting.append(item)
-                if isinstance(item, Result):
-                    yield None
-                else:
-                    settings = item.engine.folder.spec.preprocessing
-                    yield ImageJob(item.study, settings, picture=heatmaps != "none")
+        def start(item: Routed | Result) -> Future[Input | LungLensError]:
+            if isinstance(item, Result):
+                return NO_WORK
+            folder = item.engine.folder
+            judge = judge_for(folder) if self._guard else None
+            job = ImageJob(item.study, folder.spec.preprocessing, heatmaps != "none", judge, whole)
+            return self._workers.submit(run_job, job)
 
-        decoded = ((waiting.pop(0), given) for _, given in self._workers.map(run_job, jobs()))
+        decoded = in_order(((item, start(item)) for item in routed), self._workers.ahead)
         for engine, run in groupby(decoded, lambda pair: _engine_of(*pair)):
             if engine is None:
                 yield from (_failed(item, error) for item, error in run)
@@ -135,9 +137,9 @@ class Screener:
                     for item, given in chain([first], islice(run, engine.batch_size - 1))
                     if isinstance(item, Routed) and isinstance(given, Input)
                 ]
-                yield from answer_images(
-                    engine, batch, heatmaps, self._map_method, guard=self._guard
-                )
+                answers = answer_images(engine, batch, heatmaps, self._map_method)
+                for (study, _), answer in zip(batch, answers, strict=True):
+                    yield answer or Routed(study, engine)
 
 
 def _is_scan(item: Routed | Result) -> bool:

@@ -39,7 +39,8 @@ def add_guard(folder: Path, recipe: Recipe, data: TrainingSet, images: Grey) -> 
     chosen = _spread(data, data.indices(data.target, "train", "val", "calibration"), random)
     parent = open_model(recipe.start_from) if recipe.start_from else None
     # The parent's has usually seen more hospitals than the data that adapts it.
-    if parent and parent.spec.kind == recipe.kind and (guard := guard_of(parent)):
+    if parent and parent.spec.kind == recipe.kind and (file := guard_of(parent)):
+        guard = file.read()
         refused = sum(guard.margins(images[index])[0] < 0 for index in chosen)
         if refused <= max(1, MOST_REFUSED * len(chosen)):
             write_guard(folder, guard.weights)
