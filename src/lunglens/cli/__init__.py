@@ -1,6 +1,7 @@
 """The command line: one thin module per command, each importing its work only when run."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -55,6 +56,8 @@ def _options(
 
 
 def main() -> None:
+    # Idle BLAS threads would spin for a tenth of a second, on cores that the decoders need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file name may not fit the output's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -2,13 +2,15 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from safetensors.numpy import load, save
 
 from lunglens.decide.guard import Guard, GuardWeights
 from lunglens.errors import ModelError
-from lunglens.models.folder import ModelFolder
+
+if TYPE_CHECKING:  # workers import this module, and are quicker to start without
+    from lunglens.models.folder import ModelFolder
 
 GUARD_FILE = "guard.safetensors"
 
@@ -28,7 +30,7 @@ class GuardFile(NamedTuple):
         return Guard(_read(self.path, self.sha256), self.threshold)
 
 
-def guard_of(model: ModelFolder) -> GuardFile | None:
+def guard_of(model: "ModelFolder") -> GuardFile | None:
     """Return the model's guard, or None if it has none."""
     if model.spec.guard is None:
         return None

@@ -114,10 +114,14 @@ class ModelSpec(Strict):
     ccat: CcatShape | None = None
     scan: ScanRule | None = None  # None is the default rule
     members: list[Member] = []
-    map_methods: list[MapMethod] = []  # the first is the default
+    map_methods: list[MapMethod] = []
     quantisation: Quantisation | None = None
     calibration: Calibration = Calibration()
     guard: GuardRecord | None = None
     card: Card = Card()
     training_data: TrainingData | None = None
     files: dict[str, str] = {}  # the SHA-256 of every other file in the folder
+
+    @property
+    def default_map(self) -> MapMethod | None:
+        return next(iter(self.map_methods), None)

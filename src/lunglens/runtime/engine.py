@@ -66,11 +66,14 @@ class Engine:
 
     def relevance(self, pixels: Grey, classes: NDArray[Any], method: MapMethod) -> Floats:
         """Return each image's map for its class, scaled from 0 to 1."""
-        self.require_map(method)
-        in_int8 = f"{method}.int8.onnx" in self.folder.spec.files and not self._on_cuda
-        graph = f"{method}.int8" if in_int8 else method
+        graph = self.map_graph(method)
         (maps,) = self.run(graph, pixels=pixels, classes=np.asarray(classes, np.int64))
         return unit_range(maps)
+
+    def map_graph(self, method: MapMethod) -> str:
+        self.require_map(method)
+        in_int8 = f"{method}.int8.onnx" in self.folder.spec.files and not self._on_cuda
+        return f"{method}.int8" if in_int8 else method
 
     def require_map(self, method: MapMethod) -> None:
         spec = self.folder.spec

@@ -1,6 +1,7 @@
 """Screening on a Dask cluster. Workers must see the studies and the model at the same paths."""
 
 import multiprocessing
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -22,6 +23,8 @@ TASKS_PER_THREAD = 2  # one at work and one waiting; no more, so that memory sta
 CONNECT_TIMEOUT_S = 15
 
 Batch = list[Study | Rejected]
+
+_loading = threading.Lock()
 
 
 class ClusterScreener:
@@ -99,7 +102,9 @@ def _batches(studies: Iterable[Study | Rejected]) -> Iterator[Batch]:
 
 
 def _screen(batch: Batch, *settings: Any) -> list[Result]:
-    return list(_screener(*settings).screen(batch))
+    with _loading:  # or each of a worker's threads would load a model of its own
+        screener = _screener(*settings)
+    return list(screener.screen(batch))
 
 
 @lru_cache(maxsize=1)

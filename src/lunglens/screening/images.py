@@ -27,6 +27,13 @@ def labels_to_map(most_likely: str, labels: Sequence[str], heatmaps: Heatmaps) -
     return [most_likely, *others] if heatmaps == "all" else [most_likely]
 
 
+def load_graphs(engine: Engine, heatmaps: Heatmaps, map_method: MapMethod | None) -> None:
+    """Load what `answer_images` will run, which can be done while the first image is decoded."""
+    engine.session(engine.scores_graph)
+    if heatmaps != "none" and (method := map_method or engine.folder.spec.default_map):
+        engine.session(engine.map_graph(method))
+
+
 def answer_images(
     engine: Engine,
     batch: Sequence[tuple[Study, Input]],
@@ -60,7 +67,7 @@ def _scored(
     map_method: MapMethod | None,
 ) -> Iterator[Result | None]:
     spec = engine.folder.spec
-    method = map_method or next(iter(spec.map_methods), None)
+    method = map_method or spec.default_map
     pixels = np.stack([given.admission.pose.applied(given.prepared.pixels) for _, given in batch])
     logits, features = engine.scores(pixels)
     is_number = [np.isfinite(row).all() for row in logits]

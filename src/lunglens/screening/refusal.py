@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lunglens.decide.guard import Guard
 from lunglens.decide.layout import AS_IT_LIES, POSES, Pose
 from lunglens.decide.lungs import LEAST_LUNG, lung_share
-from lunglens.models.folder import ModelFolder
 from lunglens.models.guard_file import GuardFile, guard_of
-from lunglens.models.spec import Card
 from lunglens.preprocess import Grey
 from lunglens.read.picture_kind import look_of
 from lunglens.study import Kind, Study
+
+if TYPE_CHECKING:  # workers import this module, and are quicker to start without
+    from lunglens.models.folder import ModelFolder
+    from lunglens.models.spec import Card
 
 BLANK_GREYS = 3  # compression alone spreads a plain grey this far
 NOISE_LAG, NOISE_CORRELATION = 4, 0.15  # rows this far apart are alike in any anatomy
@@ -56,7 +58,7 @@ class Admission(NamedTuple):
 Judge: TypeAlias = Callable[[Grey], Admission]
 
 
-def too_young(study: Study, card: Card) -> str | None:
+def too_young(study: Study, card: "Card") -> str | None:
     """Return the reason to refuse a patient known to be younger than the model is for."""
     age, youngest = study.origin.age_years if study.origin else None, card.youngest_age_years
     if age is None or youngest is None or age >= youngest:
@@ -64,7 +66,7 @@ def too_young(study: Study, card: Card) -> str | None:
     return f"The patient is a child under {youngest:g}; the model is for that age and above."
 
 
-def judge_for(model: ModelFolder) -> Judge:
+def judge_for(model: "ModelFolder") -> Judge:
     """Return a picklable function that judges one prepared X-ray or CT slice."""
     return partial(_admit, model.spec.kind, guard_of(model))
 

@@ -82,7 +82,7 @@ def answer_scan(
         return unscored(study, "error", str(error), ref)
     if guard and (refusal := _refusal(networks[0].folder, reader)):
         return unscored(study, "refused", refusal, ref)
-    method = map_method or next(iter(shown.spec.map_methods), None)
+    method = map_method or shown.spec.default_map
     mapped = labels_to_map(fields["most_likely"], shown.spec.labels, heatmaps)
     evidence = Evidence(
         logits=None if logits is None else logits.astype(np.float32),

@@ -15,7 +15,7 @@ from lunglens.pipelining import NO_WORK, in_order
 from lunglens.result import Result
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import unscored
-from lunglens.screening.images import Heatmaps, answer_images
+from lunglens.screening.images import Heatmaps, answer_images, load_graphs
 from lunglens.screening.inputs import ImageJob, Input, run_job
 from lunglens.screening.refusal import judge_for, too_young
 from lunglens.screening.scans import ScanModel, answer_scan
@@ -124,7 +124,9 @@ class Screener:
             folder = item.engine.folder
             judge = judge_for(folder) if self._guard else None
             job = ImageJob(item.study, folder.spec.preprocessing, heatmaps != "none", judge, whole)
-            return self._workers.submit(run_job, job)
+            decoding = self._workers.submit(run_job, job)
+            load_graphs(item.engine, heatmaps, self._map_method)
+            return decoding
 
         decoded = in_order(((item, start(item)) for item in routed), self._workers.ahead)
         for engine, run in groupby(decoded, lambda pair: _engine_of(*pair)):
