@@ -16,6 +16,7 @@ NAMES = (
     "training",
     "server",
     "archives",
+    "cluster",
     "reading",
     "report",
     "evaluation",
@@ -39,6 +40,13 @@ def cells(row: Row) -> tuple[str, ...]:
     return row.work, cost_text(row.ours), peer, ratio, row.goal, same, ceiling, row.note
 
 
+def table(rows: list[tuple[str, ...]]) -> str:
+    """Return the rows as Markdown, without the columns that none fills."""
+    columns = [column for column in zip(COLUMNS, *rows, strict=True) if any(column[1:])]
+    head, *body = (f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
+    return "\n".join([head, "|---" * len(columns) + "|", *body])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(NAMES)}")
@@ -47,9 +55,8 @@ def main() -> None:
     print(f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print(f"The ceiling is {peak_flops() / 1e9:.0f} GFLOP/s in float32.")
     for name in options.names or NAMES:
-        print(f"\n### {name.capitalize()}\n\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-        for row in import_module(f"benchmarks.{name}").run(options.quick):
-            print(f"| {' | '.join(cells(row))} |", flush=True)
+        rows = [cells(row) for row in import_module(f"benchmarks.{name}").run(options.quick)]
+        print(f"\n## {name.capitalize()}\n\n{table(rows)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import lunglens
 from benchmarks.harness import LUNGLENS, Cost, Row, measure, watching
 from tests import phantoms
 from tests.tiny_models import tiny_network, write_model
@@ -54,11 +55,15 @@ def _killed_and_resumed(scratch: Path, count: int, model: str) -> Row:
     killed_s = time.perf_counter() - start
     resumed = measure(command)
     with (out / "results.csv").open(encoding="utf-8-sig") as table:
-        scored = [row["source"] for row in csv.DictReader(table) if row["most_likely"]]
+        rows = [row for row in csv.DictReader(table) if row["most_likely"]]
+    scored = [row["source"] for row in rows]
+    (exact,) = lunglens.screen(archive / "0.dcm", model=model, heatmaps="none")  # all are alike
+    answer = (exact.most_likely, "|".join(exact.possible))
     return Row(
         work=f"{count:,} small DICOM X-rays, killed half way and resumed",
         ours=Cost(killed_s + resumed.seconds, max(*megabytes, resumed.megabytes)),
         goal="flat memory; none lost or doubled",
+        agreement=sum((row["most_likely"], row["possible"]) == answer for row in rows) / count,
         note=f"{count - len(set(scored))} lost, {len(scored) - len(set(scored))} doubled; first "
         f"answer after {first_s:.1f} s",
     )

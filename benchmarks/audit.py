@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image, ImageEnhance
 
-from benchmarks.harness import LUNGLENS, SHARED, Row, measure
+from benchmarks.harness import DATA_PEERS, LUNGLENS, SHARED, Row, measure
 from lunglens.datasets import Example, load_dataset, write_manifest
 from lunglens.datasets.tables import read_table
 
@@ -34,16 +34,25 @@ def run(quick: bool) -> Iterator[Row]:
             cost = measure([*LUNGLENS, "audit", folder / "data.csv", "--out", folder / "out"])
             report = json.loads((folder / "out/audit.json").read_bytes())
             found = [{study["path"] for study in item["studies"]} for item in report["duplicates"]]
-            planted = [{f"{n - 1}.jpg", f"{n}.jpg"} for n in range(1, size, COPY_EVERY)]
-            hits = sum(any(pair <= copies for copies in found) for pair in planted)
-            origins = {e.path.name: e.value("original") for e in examples}
-            false = sum(len({origins[path] for path in copies}) > 1 for copies in found)
+            theirs = measure([*DATA_PEERS, "imagehash", folder / "data.csv"])
+            pairs = list(map(set, json.loads(theirs.output)))
             yield Row(
                 work=f"Audit of {size:,} X-rays of {SIDE} px",
                 ours=cost,
+                peer="imagehash, copies only",
+                theirs=theirs,
                 goal="minutes" if size == max(SIZES) else "",
-                note=f"{hits} of {len(planted)} planted copies found, {false} false",
+                note=f"finds {_judged(found, examples[:size])}; "
+                f"the peer {_judged(pairs, examples[:size])}",
             )
+
+
+def _judged(found: list[set[str]], examples: list[Example]) -> str:
+    planted = [{f"{n - 1}.jpg", f"{n}.jpg"} for n in range(1, len(examples), COPY_EVERY)]
+    hits = sum(any(pair <= copies for copies in found) for pair in planted)
+    origins = {example.path.name: example.value("original") for example in examples}
+    false = sum(len({origins[path] for path in copies}) > 1 for copies in found)
+    return f"{hits} of {len(planted):,} planted copies and {false:,} false"
 
 
 def _example(number: int, originals: list[Example], folder: Path) -> Example:

@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import LUNGLENS, Cost, Row, apart, measure
+from benchmarks.harness import DATA_PEERS, LUNGLENS, Cost, Row, apart, measure
 from lunglens.datasets.tables import csv_text
 from lunglens.decide.calibration import softmax
 from lunglens.decide.fitting import fit_calibration
@@ -22,8 +23,15 @@ def run(quick: bool) -> Iterable[Row]:
     usual = 100 if quick else 10_000
     sizes = (usual, 10 * usual)
     with tempfile.TemporaryDirectory() as folder:
-        costs = [_evaluate(_scored(size), Path(folder, str(size))) for size in sizes]
-    yield _growth("Evaluate {:,} predictions, with the report", usual, *costs)
+        tables = [_write_predictions(_scored(size), Path(folder, f"{size}.csv")) for size in sizes]
+        costs = [
+            measure([*LUNGLENS, "evaluate", each, "--out", each.with_suffix("")]) for each in tables
+        ]
+        peers = [measure([*DATA_PEERS, "scikit_learn", each]) for each in tables]
+    work = "Evaluate {:,} predictions, with the report"
+    rows = Row(work=work.format(usual), ours=costs[0]), _growth(work, usual, *costs)
+    for row, theirs in zip(rows, peers, strict=True):
+        yield replace(row, peer="scikit-learn, 13 figures", theirs=theirs)
     costs = [apart(_calibrate, size) for size in sizes]
     yield _growth("Fit a calibration on {:,} scored studies", usual, *costs)
 
@@ -51,10 +59,9 @@ def _scored(size: int) -> Scored:
     )
 
 
-def _evaluate(scored: Scored, out: Path) -> Cost:
+def _write_predictions(scored: Scored, table: Path) -> Path:
     header = ["label", "patient", "source", *(f"p_{label}" for label in LABELS)]
     labels = np.array(LABELS)[scored.truth.argmax(axis=1)]
     rows = zip(labels, scored.patients, scored.sources, *softmax(scored.logits).T, strict=True)
-    table = out.with_suffix(".csv")
     table.write_text(csv_text([header, *rows]), encoding="utf-8", newline="")
-    return measure([*LUNGLENS, "evaluate", table, "--out", out])
+    return table

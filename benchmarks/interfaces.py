@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -81,8 +81,12 @@ def _served(send: Callable[[Client], object]) -> Cost:
     return Cost(seconds, max(megabytes), decisions(results))
 
 
-def decisions(results: Iterator[dict] | list[dict]) -> dict[str, Decision]:
+def decisions(results: Iterable[dict]) -> dict[str, Decision]:
+    """Go by the series, as a server gives the files other names."""
     return {
-        each["series_uid"]: (each["most_likely"] or None, tuple(filter(None, each["possible"])))
+        each["series_uid"] or each["source"]: (
+            each["most_likely"] or None,
+            tuple(filter(None, each["possible"] or ())),
+        )
         for each in results
     }

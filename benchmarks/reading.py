@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import dcmread, uid
 from pydicom.data import get_testdata_file
 
-from benchmarks.harness import LUNGLENS, Row, measure
+from benchmarks.harness import DATA_PEERS, LUNGLENS, Row, measure
 
 SLICES_PER_SERIES = 250
 
@@ -19,14 +19,19 @@ def run(quick: bool) -> Iterable[Row]:
         with tempfile.TemporaryDirectory() as scratch:
             _write_export(Path(scratch), count)
             cost = measure([*LUNGLENS, "inspect", scratch, "--json"])
+            theirs = measure([*DATA_PEERS, "pydicom", scratch])
         rows = [json.loads(line) for line in cost.output.splitlines()]
-        if sum(row.get("slice_count", 0) for row in rows) != count:
-            raise RuntimeError("the studies do not hold every file.")
+        series = json.loads(theirs.output)
+        orders = {row["series_uid"]: [Path(file).name for file in row["files"]] for row in rows}
+        same = [orders.get(uid) == [name for _, name in slices] for uid, slices in series.items()]
         yield Row(
             work=f"Grouping {count:,} DICOM files",
             ours=cost,
+            peer="pydicom, checking nothing",
+            theirs=theirs,
+            agreement=float(np.mean(same)),
             goal="time in proportion to the files; under 300 MB",
-            note=f"{1000 * cost.seconds / count:.2f} ms a file, start-up included",
+            note=f"{1000 * cost.seconds / count:.2f} ms a file; agreement is of each series' order",
         )
 
 

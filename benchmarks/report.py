@@ -1,5 +1,6 @@
 """Writing the results of 500 and 5,000 X-rays, and opening their report in Chromium."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -8,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from playwright.sync_api import Browser, sync_playwright
-from pydicom.data import get_testdata_file
 
-from benchmarks.harness import Cost, Row, apart, measure
+from benchmarks.harness import Cost, Row, apart, measure, watching
+from benchmarks.xray_files import radiograph
 from lunglens.read import open_study
 from lunglens.reports.folder import REPORT, ResultsFolder
 from lunglens.result import Result
@@ -31,17 +32,19 @@ def run(quick: bool) -> Iterable[Row]:
                         ours=cost,
                         note=f"{1000 * cost.seconds / count:.1f} ms a study",
                     )
+                with watching(os.getpid()) as megabytes:
+                    cost = measure(partial(_open, browser, out / REPORT), repeats=3)
                 yield Row(
                     work=f"Opening the report of {count:,} X-rays, to its first image",
-                    ours=measure(partial(_open, browser, out / REPORT), repeats=3),
-                    note=f"{(out / REPORT).stat().st_size / 1e6:.0f} MB page",
+                    ours=cost._replace(megabytes=max(megabytes) - megabytes[0]),
+                    note=f"{(out / REPORT).stat().st_size / 1e6:.0f} MB page; memory is a tab's",
                 )
 
 
 def _copies(out: Path, count: int, heatmaps: bool) -> Cost:
     """Screen one real radiograph, then time the output alone on copies of its result."""
     with Screener(heatmaps="likely" if heatmaps else "none") as screener:
-        [result] = screener.screen([open_study(get_testdata_file("RG1_UNCR.dcm", download=False))])
+        [result] = screener.screen([open_study(radiograph())])
         return measure(partial(_write, out, result, count, screener))
 
 

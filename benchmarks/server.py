@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from PIL import Image
-from pydicom.data import get_testdata_file
 from pydicom.uid import generate_uid
 
 import lunglens
 from benchmarks.harness import SHARED, Cost, Row, measure, watching
 from benchmarks.interfaces import store, wait_for_answers
+from benchmarks.xray_files import radiograph
 from lunglens.api import Model
 from lunglens.result import Result
 from tests import phantoms
@@ -29,13 +29,12 @@ WARM_UP = 4
 
 
 def run(quick: bool) -> Iterable[Row]:
-    radiograph = Path(get_testdata_file("RG1_UNCR.dcm", download=False))
     usual = sorted((SHARED / "scanner/xray").glob("*.dcm"))[0]
     pictures = sorted((SHARED / "xray/rsna").glob("*.jpg"))
     model = lunglens.load_model("xray")
     with tempfile.TemporaryDirectory() as scratch:
         with ServerProcess(scratch) as server:
-            for name, path in (("a 1,024 px", usual), ("a full-size", radiograph)):
+            for name, path in (("a 1,024 px", usual), ("a full-size", radiograph())):
                 yield _one_request(server, model, name, path, 3 if quick else 25)
                 yield _one_store(server, model, name, path, 3 if quick else 25)
             yield _many_clients(server, model, pictures[: 32 if quick else 128])

@@ -1,4 +1,4 @@
-"""Full-size DICOM X-rays, from files to answers: one from a cold start, then many."""
+"""X-rays, from files to answers: one from a cold start, then many."""
 
 import json
 import sys
@@ -7,102 +7,60 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pydicom
-from PIL import Image
-from pydicom.data import get_testdata_file
-from pydicom.uid import JPEG2000Lossless, generate_uid
-
 from benchmarks.ceiling import floor_s
-from benchmarks.harness import LUNGLENS, SHARED, Row, measure
+from benchmarks.harness import LUNGLENS, Row, measure
 from benchmarks.interfaces import SCRIPT, Decision, agreement, by_cli, decisions, through_each
-from lunglens.datasets import load_dataset
-from lunglens.decide.verdict import verdict
+from benchmarks.xray_files import Form, exact_decisions, radiograph, write_xrays
 from lunglens.models.folder import open_model
-from lunglens.preprocess import prepare, to_grey
-from lunglens.read import open_study
-from lunglens.runtime.engine import Engine
-from lunglens.screening.refusal import judge_for
 
 PEER = (sys.executable, Path(__file__).with_name("xray_peer.py"))
 COLD_STARTS = 5
-LEVELS_A_GREY = 100  # so that 8 bits fill the window of the radiograph whose header is used
-
-
-def radiograph() -> Path:
-    return Path(get_testdata_file("RG1_UNCR.dcm", download=False))
-
-
-def write_xrays(folder: Path, count: int, *, compressed: bool = False) -> Path:
-    """Write held-out images as a 1,841 x 1,955 radiograph is stored, with noise for detail."""
-    examples = load_dataset(SHARED / "xray/all.csv").examples
-    pictures = [example.path for example in examples if example.split in ("test", "val")]
-    size = pydicom.dcmread(radiograph()).pixel_array.shape
-    noise = np.random.default_rng(0).integers(0, LEVELS_A_GREY, size, np.uint16)
-
-    folder.mkdir()
-    for number in range(count):
-        dataset = pydicom.dcmread(radiograph())
-        with Image.open(pictures[number * len(pictures) // count]) as picture:
-            grey = np.asarray(picture.convert("L").resize(size[::-1], Image.Resampling.BILINEAR))
-        pixels = (255 - grey).astype(np.uint16) * LEVELS_A_GREY + noise  # it is MONOCHROME1
-        dataset.PixelData = pixels.tobytes()
-        if compressed:
-            dataset.compress(JPEG2000Lossless, pixels)
-        for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
-            setattr(dataset, keyword, generate_uid())
-        dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
-        dataset.save_as(folder / f"{number}.dcm")
-    return folder
-
-
-def exact_decisions(files: list[Path]) -> dict[str, Decision]:
-    """Return the starter's decisions in float32, from every pixel of each file."""
-    engine = Engine(open_model("xray"))
-    return dict(_exact(engine, file) for file in files)
-
-
-def _exact(engine: Engine, file: Path) -> tuple[str, Decision]:
-    study, spec = open_study(file), engine.folder.spec
-    pixels = prepare(to_grey(study.image(), study.units, spec.preprocessing), spec.preprocessing)
-    admission = judge_for(engine.folder)(pixels.pixels)
-    if admission.refusal:
-        return study.origin.series_uid, (None, ())
-    logits, _ = engine.run("scores", pixels=admission.pose.applied(pixels.pixels)[None].copy())
-    answer = verdict(logits[0], spec.labels, spec.calibration)
-    return study.origin.series_uid, (answer.most_likely, tuple(answer.possible))
+BATCHES: tuple[tuple[Form, int], ...] = (
+    ("DICOM", 100),
+    ("DICOM", 1000),
+    ("JPEG 2000 DICOM", 100),
+    ("JPEG", 300),
+    ("PNG", 300),
+)
 
 
 def run(quick: bool) -> Iterator[Row]:
     model = open_model("xray")
-    each_s, map_s = floor_s(model), floor_s(model, model.spec.map_methods[0])
-    yield from _cold_starts(each_s, map_s)
-    for count, compressed in (
-        ((4, False), (2, True)) if quick else ((100, False), (1000, False), (40, True))
-    ):
+    each_s = floor_s(model)
+    yield from _cold_starts(each_s, floor_s(model, model.spec.default_map))
+    for form, usual in BATCHES:
+        count = usual // 50 if quick else usual
         with tempfile.TemporaryDirectory() as scratch:
-            folder = write_xrays(Path(scratch, "xrays"), count, compressed=compressed)
+            folder = write_xrays(Path(scratch, "xrays"), count, form)
             exact = exact_decisions(list(folder.iterdir()))
             row = partial(Row, peer="MONAI DenseNet-121", theirs=measure([*PEER, "monai", folder]))
-            many = f"{count:,} {'JPEG 2000' if compressed else 'DICOM'} X-rays"
-            for name, cost in [("CLI", by_cli(folder))] if compressed else through_each(folder):
+            for name, cost in (
+                through_each(folder) if form == "DICOM" else [("CLI", by_cli(folder))]
+            ):
                 yield row(
-                    work=f"{many}, {name}",
+                    work=f"{count:,} {form} X-rays, {name}",
                     ours=cost,
                     goal="3x" if count == 1000 and name in ("CLI", "Python") else "",
                     agreement=agreement(cost.output, exact),
                     floor_s=count * each_s,
                 )
-            if count <= 100 and not compressed:
-                cost = measure(
-                    [*LUNGLENS, "screen", folder, "--json", "--out", Path(scratch, "out")]
-                )
-                yield row(
-                    work=f"{many}, CLI, with heatmaps and report",
-                    ours=cost,
-                    agreement=_printed_agreement(cost.output, exact),
-                    floor_s=count * (each_s + map_s),
-                )
+            if (form, usual) == BATCHES[0]:
+                yield from _with_heatmaps(folder, exact, each_s)
+
+
+def _with_heatmaps(folder: Path, exact: dict[str, Decision], each_s: float) -> Iterator[Row]:
+    theirs, model = measure([*PEER, "monai_grad_cam", folder]), open_model("xray")
+    for method in (model.spec.default_map, "gradcam"):
+        options = ("--json", "--map-method", method, "--out", folder.with_name(method))
+        cost = measure([*LUNGLENS, "screen", folder, *options])
+        yield Row(
+            work=f"{len(exact):,} DICOM X-rays, CLI, with {method} maps and report",
+            ours=cost,
+            peer="MONAI DenseNet-121 and Grad-CAM",
+            theirs=theirs,
+            agreement=_printed_agreement(cost.output, exact),
+            floor_s=len(exact) * (each_s + floor_s(model, method)),
+        )
 
 
 def _cold_starts(each_s: float, map_s: float) -> Iterator[Row]:

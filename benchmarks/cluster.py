@@ -1,0 +1,57 @@
+"""A Dask scheduler and two workers on loopback, beside the same cores without Dask."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+from distributed import Client, LocalCluster
+
+from benchmarks.harness import Cost, Row, watching
+from benchmarks.interfaces import agreement, by_cli
+from benchmarks.xray_files import write_xrays
+from tests.server.rig import LOOPBACK
+
+WORKERS = 2
+
+
+def run(quick: bool) -> Iterator[Row]:
+    count = 64 if quick else 1000
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = write_xrays(Path(scratch, "xrays"), count)
+        alone = by_cli(folder)
+        for name, kill_after_s in (("", None), (", one killed half way", alone.seconds / 2)):
+            spread = _spread(folder, kill_after_s)
+            yield Row(
+                work=f"{count:,} DICOM X-rays on {WORKERS} Dask workers{name}",
+                ours=spread,
+                peer="without Dask",
+                theirs=alone,
+                goal="the same results",
+                agreement=agreement(spread.output, alone.output),
+            )
+
+
+def _spread(folder: Path, kill_after_s: float | None) -> Cost:
+    unused = f"{LOOPBACK}:0"
+    with (
+        LocalCluster(
+            n_workers=WORKERS,
+            threads_per_worker=max(1, psutil.cpu_count() // WORKERS),
+            host=LOOPBACK,
+            dashboard_address=unused,
+            worker_dashboard_address=unused,
+            scheduler_kwargs={"dashboard": False},
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        victim = psutil.Process(min(client.run(os.getpid).values()))
+        if kill_after_s:
+            threading.Timer(kill_after_s, victim.kill).start()
+        with watching(os.getpid()) as megabytes:  # this process is the scheduler
+            cost = by_cli(folder, "--scheduler", cluster.scheduler_address)
+        if victim.is_running() == bool(kill_after_s):
+            raise RuntimeError("a worker was not lost when it should have been, or the reverse.")
+    return cost._replace(megabytes=max(megabytes))

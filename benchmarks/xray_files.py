@@ -1,0 +1,95 @@
+"""Batches of X-rays to time, and the answers that they must get."""
+
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pydicom
+from PIL import Image
+from pydicom.data import get_testdata_file
+from pydicom.uid import JPEG2000Lossless, generate_uid
+
+from benchmarks.harness import SHARED
+from benchmarks.interfaces import Decision, decisions
+from lunglens.datasets import load_dataset
+from lunglens.decide.verdict import verdict
+from lunglens.models.folder import open_model
+from lunglens.preprocess import prepare, to_grey
+from lunglens.read import open_study
+from lunglens.runtime.engine import Engine
+from lunglens.screening.refusal import judge_for
+
+Form = Literal["DICOM", "JPEG 2000 DICOM", "JPEG", "PNG"]
+
+LEVELS_A_GREY = 100  # so that 8 bits fill the window of the radiograph whose header is used
+SIZES = {"JPEG": (2500, 3000), "PNG": (1024, 1024)}  # as MIMIC-CXR-JPG and NIH ChestX-ray14 have
+NOISE_GREYS = 6
+
+
+def radiograph() -> Path:
+    return Path(get_testdata_file("RG1_UNCR.dcm", download=False))
+
+
+def write_xrays(folder: Path, count: int, form: Form = "DICOM") -> Path:
+    """Write held-out images, enlarged and with noise for detail."""
+    examples = load_dataset(SHARED / "xray/all.csv").examples
+    held_out = [example.path for example in examples if example.split in ("test", "val")]
+    pictures = [held_out[number * len(held_out) // count] for number in range(count)]
+    folder.mkdir()
+    write = partial(_write_picture if form in SIZES else _write_dicom, form)
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        list(pool.map(write, pictures, (folder / str(number) for number in range(count))))
+    return folder
+
+
+def _enlarged(picture: Path, size: tuple[int, int]) -> np.ndarray:
+    with Image.open(picture) as image:
+        return np.asarray(image.convert("L").resize(size, Image.Resampling.BILINEAR))
+
+
+def _write_picture(form: Form, picture: Path, stem: Path) -> None:
+    grey = _enlarged(picture, SIZES[form])
+    noise = np.random.default_rng(0).integers(0, NOISE_GREYS, grey.shape, np.uint8)
+    noisy = Image.fromarray(np.minimum(grey, 255 - NOISE_GREYS) + noise)
+    noisy.save(stem.with_suffix(f".{form.lower()}"), quality=95)
+
+
+def _write_dicom(form: Form, picture: Path, stem: Path) -> None:
+    dataset = pydicom.dcmread(radiograph())
+    grey = _enlarged(picture, (dataset.Columns, dataset.Rows))
+    noise = np.random.default_rng(0).integers(0, LEVELS_A_GREY, grey.shape, np.uint16)
+    pixels = (255 - grey).astype(np.uint16) * LEVELS_A_GREY + noise  # it is MONOCHROME1
+    dataset.PixelData = pixels.tobytes()
+    if form != "DICOM":
+        dataset.compress(JPEG2000Lossless, pixels)
+    for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
+        setattr(dataset, keyword, generate_uid())
+    dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
+    dataset.save_as(stem.with_suffix(".dcm"))
+
+
+def exact_decisions(files: list[Path]) -> dict[str, Decision]:
+    """Return the starter's decisions in float32, from every pixel of each file."""
+    return decisions(_exact_results(files))
+
+
+def _exact_results(files: list[Path]) -> Iterator[dict]:
+    engine = Engine(open_model("xray"))
+    spec = engine.folder.spec
+    for file in files:
+        study = open_study(file, kind="xray")
+        grey = to_grey(study.image(), study.units, spec.preprocessing)
+        pixels = prepare(grey, spec.preprocessing).pixels
+        admission = judge_for(engine.folder)(pixels)
+        answer = {"most_likely": None, "possible": []}
+        if not admission.refusal:
+            logits, _ = engine.run("scores", pixels=admission.pose.applied(pixels)[None].copy())
+            answer = verdict(logits[0], spec.labels, spec.calibration)._asdict()
+        yield answer | {
+            "source": study.source,
+            "series_uid": study.origin and study.origin.series_uid,
+        }
