@@ -25,6 +25,10 @@ def wide_model(tmp_path_factory):
     return open_model(folder)
 
 
+def test_whoever_may_read_a_model_may_read_its_weights(wide_model):
+    assert len({file.stat().st_mode for file in wide_model.path.iterdir()}) == 1
+
+
 @torch.no_grad()
 def test_graphs_give_what_torch_gives(tiny_model):
     folder = open_model(tiny_model)

@@ -17,10 +17,11 @@ import onnxscript.optimizer
 import torch
 from onnx import TensorProto, helper
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from lunglens.models.folder import WEIGHTS_FILE
+from lunglens.storage import write_atomically
 
 OPSET = 20  # the first with Gelu
 HEADER_LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header
@@ -34,7 +35,7 @@ def save_weights(network: nn.Module, folder: Path, store: Literal["float32", "fl
         .contiguous()
         for name, tensor in network.state_dict().items()
     }
-    save_file(weights, folder / WEIGHTS_FILE)
+    write_atomically(folder / WEIGHTS_FILE, save(weights))  # `save_file` shuts out other users
 
 
 def trace(
