@@ -10,6 +10,7 @@ import numpy as np
 
 from lunglens import read
 from lunglens.errors import ReadError
+from lunglens.isolation import Workers
 from lunglens.models.map_method import MapMethod
 from lunglens.models.spec import ModelSpec
 from lunglens.read.files import failed
@@ -90,7 +91,7 @@ class Model:
         self, sources: Sources, kind: Kind | None, units: Units | None, left: list[LeftOut] | None
     ) -> Iterator[Result]:
         def studies() -> Iterator[Study | Rejected]:
-            for found in _find(sources, kind, units):
+            for found in _find(sources, kind, units, self._screener.workers):
                 if not isinstance(found, LeftOut):
                     yield found
                 elif left is not None:
@@ -142,7 +143,7 @@ def _result_html(result: Result) -> str:
 
 
 def _find(
-    sources: Any, kind: Kind | None, units: Units | None
+    sources: Any, kind: Kind | None, units: Units | None, workers: Workers
 ) -> Iterator[Study | Rejected | LeftOut]:
     single = isinstance(sources, str | os.PathLike | np.ndarray) or hasattr(sources, "iterall")
     paths = []
@@ -150,7 +151,7 @@ def _find(
         if isinstance(source, str | os.PathLike):
             paths.append(Path(source))  # found together, since a scan's files may come one by one
             continue
-        yield from read.find_studies(paths, kind=kind)
+        yield from read.find_studies(paths, kind=kind, workers=workers)
         paths = []
         if not isinstance(source, np.ndarray):
             yield read.study_from_dataset(source, kind=kind)
@@ -159,4 +160,4 @@ def _find(
             yield read.study_from_array(source, kind=kind, units=units)
         except ReadError as error:
             yield failed(ARRAY_SOURCE, error)
-    yield from read.find_studies(paths, kind=kind)
+    yield from read.find_studies(paths, kind=kind, workers=workers)

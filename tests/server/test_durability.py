@@ -68,8 +68,8 @@ def crash(_indices):
 def test_a_file_that_kills_its_decoder_costs_one_row(server, monkeypatch):
     find = lanes.find_studies
 
-    def with_a_crash(paths, kind):
-        for study in find(paths, kind=kind):
+    def with_a_crash(paths, **options):
+        for study in find(paths, **options):
             yield replace(study, decoder=crash) if study.source.endswith("b.png") else study
 
     monkeypatch.setattr(lanes, "find_studies", with_a_crash)

@@ -21,6 +21,7 @@ from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.study import Kind, LeftOut, Rejected, Study
 
 if TYPE_CHECKING:
+    from lunglens.isolation import Workers
     from lunglens.reports.folder import ResultsFolder
     from lunglens.result import Result
 
@@ -111,7 +112,7 @@ def screen(
     left_out = _LeftOutTally()
     try:
         with _screener(scheduler, model, workers=workers, **options) as screener:
-            found, total = _find(paths, kind, left_out)
+            found, total = _find(paths, kind, screener.workers, left_out)
             if out is None:
                 studies = (study for study in found if not isinstance(study, LeftOut))
                 all_screened = _follow(screener.screen(studies), total, as_json, out)
@@ -187,13 +188,13 @@ def _screener(scheduler: str | None, model: str | None, **options: Any) -> Any:
 
 
 def _find(
-    paths: list[Path], kind: Kind | None, left_out: _LeftOutTally
+    paths: list[Path], kind: Kind | None, workers: "Workers", left_out: _LeftOutTally
 ) -> tuple[Iterator[Found], int | None]:
     """Return all that is found, and the number of studies if known. There is at least one."""
     from lunglens.read import find_studies
 
     require_any(paths)
-    found = left_out.passing(find_studies(paths, kind=kind))
+    found = left_out.passing(find_studies(paths, kind=kind, workers=workers))
     ahead: list[Found] = []
     studies, enough = 0, MOST_COUNTED if sys.stderr.isatty() else 1
     for entry in found:

@@ -2,16 +2,14 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from lunglens.errors import ReadError
-from lunglens.pipelining import NO_WORK, in_order
+from lunglens.read.dicom_ahead import Ahead
 from lunglens.read.dicom_decoders import CtDecoder, ReslicingDecoder, XrayDecoder
 from lunglens.read.dicom_header import Frame, Header, read_frames
 from lunglens.read.dicom_stacks import (
@@ -29,9 +27,6 @@ from lunglens.read.orientation import FEWEST_PLANES, Turn
 from lunglens.read.scans import as_kind
 from lunglens.study import Decoder, Geometry, Kind, LeftOut, Rejected, Study, Units
 
-HASHING_THREADS = min(4, os.cpu_count() or 1)
-LARGE_BYTES = 1 << 20  # a smaller file is mostly parsing, which threads only slow down
-
 
 class DicomCollector:
     """Takes files in any order. X-rays come back at once, series when all files are in."""
@@ -42,19 +37,13 @@ class DicomCollector:
         self._broken_in_series: Counter[Hashable] = Counter()
         self.broken_in_folder: Counter[str] = Counter()  # files whose series is unknown
 
-    def add(self, files: Iterable[File]) -> Iterator[Found]:
-        with ThreadPoolExecutor(HASHING_THREADS, "lunglens-hashing") as threads:
-            started = (
-                (file, threads.submit(_hashed, file) if file.size > LARGE_BYTES else NO_WORK)
-                for file in files
-            )
-            for file, frames in in_order(started, 2 * HASHING_THREADS):
-                try:
-                    with reading():
-                        yield from self._add(frames or read_frames(file))
-                except ReadError as error:
-                    self.broken_in_folder[file.folder] += 1
-                    yield failed(file.source, error)
+    def add(self, file: File, frames: Ahead = None) -> Iterator[Found]:
+        try:
+            with reading():
+                yield from self._add(frames or read_frames(file))
+        except ReadError as error:
+            self.broken_in_folder[file.folder] += 1
+            yield failed(file.source, error)
 
     def finish(self) -> Iterator[Found]:
         scanned = {
@@ -88,16 +77,6 @@ class DicomCollector:
             yield _xray(frames, self._kind)
         else:
             self._series[key] += frames
-
-
-def _hashed(file: File) -> list[Frame] | None:
-    """Read a header and hash an X-ray for its id, or leave a bad file for its turn to report."""
-    with suppress(Exception):
-        frames = read_frames(file)
-        if technique(frames[0].header) == "xray":
-            frames[0].header.digest()
-        return frames
-    return None
 
 
 def _refused(frames: Sequence[Frame], reason: str) -> Rejected:

@@ -1,6 +1,7 @@
 """The few header values that grouping needs, kept small: a folder may hold 100,000 files."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -99,7 +100,7 @@ def read_frames(file: File) -> list[Frame]:
     with file.open() as stream:
         dataset = parse(stream)
         pixel_start = stream.tell()
-        first = next(dataset.elements(), None)
+        first = dataset.get_item(min(dataset.keys(), key=int, default=0))
         dataset_start = getattr(first, "value_tell", None) or getattr(first, "file_tell", None) or 0
         shape = (_whole(dataset, "Rows"), _whole(dataset, "Columns"))
         count = _whole(dataset, "NumberOfFrames") or 1
@@ -114,7 +115,9 @@ def read_frames(file: File) -> list[Frame]:
     header = Header(
         file=file,
         labels=_labels(dataset),
-        patient=hash(getattr(dataset.get_item("PatientID"), "value", None) or b""),
+        patient=zlib.crc32(
+            ascii(getattr(dataset.get_item("PatientID"), "value", None) or b"").encode()
+        ),
         study_uid=text(dataset, "StudyInstanceUID"),
         series_uid=text(dataset, "SeriesInstanceUID"),
         instance_uid=text(dataset, "SOPInstanceUID"),

@@ -4,20 +4,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from lunglens.errors import ReadError
 from lunglens.read.files import File, Found, or_failed, reading, short_id
 from lunglens.read.walking import Folder, Walk
 from lunglens.study import Kind, LeftOut, Rejected, Study
 
+if TYPE_CHECKING:
+    from lunglens.isolation import Workers
+
 
 def find_studies(
-    paths: Iterable[str | Path], *, kind: Kind | None = None
+    paths: Iterable[str | Path], *, kind: Kind | None = None, workers: "Workers | None" = None
 ) -> Iterator[Study | Rejected | LeftOut]:
     """Yield every study under the paths, and account for every file that is part of none."""
     times_seen: Counter[str] = Counter()
-    for found in _find([paths] if isinstance(paths, str | Path) else paths, kind):
+    for found in _find([paths] if isinstance(paths, str | Path) else paths, kind, workers):
         if not isinstance(found, LeftOut):
             copies = times_seen[found.id]
             times_seen[found.id] += 1
@@ -56,7 +59,9 @@ def _located(path: Path) -> File:
     return file
 
 
-def _find(paths: Iterable[str | Path], kind: Kind | None) -> Iterator[Found]:
+def _find(
+    paths: Iterable[str | Path], kind: Kind | None, workers: "Workers | None"
+) -> Iterator[Found]:
     dicom = None
     for folder in Walk().paths(paths):
         if not isinstance(folder, Folder):
@@ -68,10 +73,12 @@ def _find(paths: Iterable[str | Path], kind: Kind | None) -> Iterator[Found]:
             yield from picture_studies(pictures, folder, kind)
         if files := folder.holding("dicom"):
             from lunglens.read.dicom import DicomCollector
+            from lunglens.read.dicom_ahead import read_ahead
 
             dicom = dicom or DicomCollector(kind)
             dicom.broken_in_folder[folder.source] += folder.unreadable
-            yield from dicom.add(files)
+            for file, frames in read_ahead(files, workers):
+                yield from dicom.add(file, frames)
         for file in folder.holding("nifti"):
             from lunglens.read.nifti import nifti_studies
 

@@ -106,7 +106,7 @@ def study_from_dataset(dataset: "Dataset", *, kind: Kind | None = None) -> Found
         return failed(DATASET_SOURCE, error)
     collector = DicomCollector(kind)
     file = File(DATASET_SOURCE, "", buffer.tell(), content=buffer.getvalue())
-    found = [*collector.add([file]), *collector.finish()]
+    found = [*collector.add(file), *collector.finish()]
     rows = [item for item in found if not isinstance(item, LeftOut)]
     if len(rows) > 1:
         return failed(DATASET_SOURCE, f"It holds {len(rows)} studies; save it and screen the file.")

@@ -32,6 +32,7 @@ class ClusterScreener:
 
     def __init__(self, address: str, model: str | None = None, **options: Any) -> None:
         self._local = Screener(model, **options)  # checks the options, and knows the models
+        self.workers = self._local.workers  # for reading headers here
         folder = open_model(model) if model else None
         self._settings = (folder and folder.sha256, tuple(options.items()))
         # A starter goes by name, since a worker may have the package in another place.

@@ -53,7 +53,7 @@ class Screener:
         self._model = model
         if model is not None:
             self._engine_for("xray")  # a wrong model is a usage error, before any work starts
-        self._workers = Workers(workers, preload=DECODING_MODULES).start(1)
+        self.workers = Workers(workers, preload=DECODING_MODULES).start(1)
 
     def __enter__(self) -> Self:
         return self
@@ -62,7 +62,7 @@ class Screener:
         self.close()
 
     def close(self) -> None:
-        self._workers.close()
+        self.workers.close()
 
     @property
     def folders_used(self) -> list[ModelFolder]:
@@ -111,7 +111,7 @@ class Screener:
             if engine not in self._scan_models:
                 self._scan_models[engine] = ScanModel(engine)
         model, method = self._scan_models[engine], self._map_method
-        return answer_scan(model, study, self._workers, heatmaps, method, guard=self._guard)
+        return answer_scan(model, study, self.workers, heatmaps, method, guard=self._guard)
 
     def _screen_images(
         self, routed: Iterable[Routed | Result], heatmaps: Heatmaps, *, whole: bool
@@ -124,11 +124,11 @@ class Screener:
             folder = item.engine.folder
             judge = judge_for(folder) if self._guard else None
             job = ImageJob(item.study, folder.spec.preprocessing, heatmaps != "none", judge, whole)
-            decoding = self._workers.submit(run_job, job)
+            decoding = self.workers.submit(run_job, job)
             load_graphs(item.engine, heatmaps, self._map_method)
             return decoding
 
-        decoded = in_order(((item, start(item)) for item in routed), self._workers.ahead)
+        decoded = in_order(((item, start(item)) for item in routed), self.workers.ahead)
         for engine, run in groupby(decoded, lambda pair: _engine_of(*pair)):
             if engine is None:
                 yield from (_failed(item, error) for item, error in run)

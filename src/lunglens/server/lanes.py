@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lunglens.errors import LungLensError
+from lunglens.isolation import Workers
 from lunglens.read import find_studies
 from lunglens.read.files import failed, short_id
 from lunglens.result import Result
@@ -91,7 +92,7 @@ class Runner:
 
     def _tasks(self, job: Job) -> list[Task]:
         """Return the job's studies that have no result yet, if it belongs in this lane."""
-        found = _contents(job)
+        found = _contents(job, self._screener.workers)
         studies = [item for item in found if not isinstance(item, LeftOut)]
         has_scan = any(isinstance(item, Study) and item.kind == "ct-scan" for item in studies)
         if self._lane == "quick" and (has_scan or len(studies) > MOST_QUICK_FILES):
@@ -152,14 +153,15 @@ class Runner:
         return True
 
 
-def _contents(job: Job) -> list[Study | Rejected | LeftOut]:
+def _contents(job: Job, workers: Workers) -> list[Study | Rejected | LeftOut]:
     """Read a job as the command line would read the files and folders that were sent."""
     if job.attempts >= MOST_ATTEMPTS:
         return [failed(str(job.folder), GAVE_UP)]
     try:
-        found = find_studies([job.folder / name for name in job.names], kind=job.kind)
+        paths = [job.folder / name for name in job.names]
+        found = find_studies(paths, kind=job.kind, workers=workers)
         # The reader goes format by format; a client expects the order in which it sent them.
-        places = {job.folder / name: place for place, name in enumerate(job.names)}
+        places = {path: place for place, path in enumerate(paths)}
         return sorted(found, key=lambda item: _place_of(Path(item.source), places))
     except Exception as error:
         log_failure("Reading", error)

@@ -1,0 +1,57 @@
+"""Reading a folder's DICOM headers on several cores, ahead of their turn."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from lunglens.errors import LungLensError
+from lunglens.pipelining import in_order
+from lunglens.read.dicom_header import Frame, read_frames
+from lunglens.read.dicom_triage import technique
+from lunglens.read.files import File
+
+if TYPE_CHECKING:
+    from lunglens.isolation import Workers
+
+# None for a file that is left to be read in its turn, as is one with a fault to report.
+Ahead: TypeAlias = list[Frame] | None
+
+# A large file is mostly hashing, which threads can share; a small one is mostly parsing.
+LARGE_BYTES = 1 << 20
+THREADS = min(4, os.cpu_count() or 1)
+FILES_A_JOB = 32
+FEWEST_FOR_WORKERS = 2 * FILES_A_JOB
+
+
+def read_ahead(files: Sequence[File], workers: "Workers | None") -> Iterator[tuple[File, Ahead]]:
+    if len(files) > 1 and sum(file.size for file in files) > LARGE_BYTES * len(files):
+        with ThreadPoolExecutor(THREADS, "lunglens-hashing") as threads:
+            yield from _spread(files, threads.submit, 1, THREADS)
+    elif workers and len(files) >= FEWEST_FOR_WORKERS:
+        yield from _spread(files, workers.submit, FILES_A_JOB, workers.count)
+    else:
+        yield from zip(files, repeat(None))
+
+
+def _spread(
+    files: Sequence[File], submit: Callable[..., Future[Any]], step: int, width: int
+) -> Iterator[tuple[File, Ahead]]:
+    jobs = (files[start : start + step] for start in range(0, len(files), step))
+    for job, read in in_order(((job, submit(_read_all, job)) for job in jobs), 2 * width):
+        yield from zip(job, repeat(None) if isinstance(read, LungLensError) else read, strict=False)
+
+
+def _read_all(files: Sequence[File]) -> list[Ahead]:
+    return list(map(_read, files))
+
+
+def _read(file: File) -> Ahead:
+    with suppress(Exception):
+        frames = read_frames(file)
+        if technique(frames[0].header) == "xray":
+            frames[0].header.digest()  # which the header keeps, for the study's id
+        return frames
+    return None
