@@ -113,6 +113,15 @@ def test_a_model_that_lost_its_guard_does_not_screen_without_it(guarded, tmp_pat
         Screener(folder)
 
 
+def test_a_guard_that_changed_under_an_open_model_gives_no_score(guarded, tmp_path):
+    folder = shutil.copytree(guarded, tmp_path / "model")
+    with Screener(folder, workers=1) as screener:
+        shutil.copy(SAMPLE / GUARD_FILE, folder)
+        (result,) = screen(screener, CHEST)
+    assert (result.status, result.probabilities) == ("error", None)
+    assert "has changed" in result.reason
+
+
 def test_a_guard_of_format_1_still_opens():
     guard = guard_of(open_model(SAMPLE)).read()
     assert admit_xray(guard, np.rot90(CHEST)).pose == POSES[3]

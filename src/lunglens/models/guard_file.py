@@ -1,5 +1,6 @@
 """A model folder's guard: its weights in a file of their own, its threshold in model.json."""
 
+import hashlib
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -42,5 +43,8 @@ def guard_of(model: "ModelFolder") -> GuardFile | None:
 
 @lru_cache(maxsize=16)
 def _read(file: Path, sha256: str) -> GuardWeights:
-    """The hash is part of the cache's key, as a folder can be written again."""
-    return GuardWeights(**load(file.read_bytes()))
+    """A worker may start long after its model was opened, and a folder can be written again."""
+    content = file.read_bytes()
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise ModelError(f"{file} has changed since its model was opened. Open the model again.")
+    return GuardWeights(**load(content))

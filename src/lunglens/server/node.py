@@ -61,8 +61,8 @@ class Node:
                 block=False,
                 ssl_context=listening_context(self._settings),
                 evt_handlers=[
-                    (evt.EVT_CONN_OPEN, send_at_once),
                     (evt.EVT_CONN_OPEN, self._take_over_reading),
+                    (evt.EVT_CONN_OPEN, send_at_once),
                     (evt.EVT_REQUESTED, self._check_caller),
                     (evt.EVT_REQUESTED, _offer_storage),
                     (evt.EVT_C_STORE, self._store),
