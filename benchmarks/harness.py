@@ -1,7 +1,6 @@
 """What every benchmark shares: one row of the table, and timing a call or a whole process."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,8 @@ LUNGLENS = (sys.executable, "-m", "lunglens")
 DATA_PEERS = (sys.executable, Path(__file__).with_name("data_peers.py"))
 SAMPLE_EVERY_S = (0.02, 0.25)  # at first, and once the work has run a while: looking costs time
 
+Command = Sequence[str | Path]
+
 
 class Cost(NamedTuple):
     seconds: float
@@ -41,17 +42,26 @@ class Row:
     note: str = ""
 
 
-def measure(work: Callable[[], Any] | Sequence[str | Path], repeats: int = 1) -> Cost:
-    """Return the median cost of a call in this process, or of a command from a cold start."""
-    if callable(work):
-        costs = [_call(work) for _ in range(repeats)]
-    else:
-        costs = [_command(work, watch=True)]
-        if repeats > 1:  # watching memory takes CPU time from a brief command, so time it apart
-            memory = costs[0].megabytes
-            costs = [_command(work, watch=False)._replace(megabytes=memory) for _ in range(repeats)]
-    middle = statistics.median_low(cost.seconds for cost in costs)
-    return next(cost for cost in costs if cost.seconds == middle)
+def measure(work: Callable[[], Any] | Command, repeats: int = 1) -> Cost:
+    """Return the median cost of a call in this process, or of one command from a cold start."""
+    return _median(
+        [_call(work) if callable(work) else _command(work, watch=True) for _ in range(repeats)]
+    )
+
+
+def by_turns(commands: Sequence[Command], repeats: int) -> list[Cost]:
+    """Return each brief command's median cost. A change in the machine's speed hits all alike."""
+    # Watching memory takes processor time, so it has a round of its own.
+    memory = [_command(command, watch=True).megabytes for command in commands]
+    rounds = [[_command(command, watch=False) for command in commands] for _ in range(repeats)]
+    return [
+        _median(costs)._replace(megabytes=megabytes)
+        for megabytes, *costs in zip(memory, *rounds, strict=True)
+    ]
+
+
+def _median(costs: Sequence[Cost]) -> Cost:
+    return sorted(costs, key=lambda cost: cost.seconds)[(len(costs) - 1) // 2]
 
 
 def apart(work: Callable[..., Cost], *arguments: object) -> Cost:
@@ -87,7 +97,7 @@ def _call(work: Callable[[], Any]) -> Cost:
     return Cost(time.perf_counter() - start, None, output)
 
 
-def _command(command: Sequence[str | Path], *, watch: bool) -> Cost:
+def _command(command: Command, *, watch: bool) -> Cost:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=errors)

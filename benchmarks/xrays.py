@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.ceiling import floor_s
-from benchmarks.harness import LUNGLENS, Row, measure
+from benchmarks.harness import LUNGLENS, Row, by_turns, measure
 from benchmarks.interfaces import SCRIPT, Decision, agreement, by_cli, decisions, through_each
 from benchmarks.xray_files import Form, exact_decisions, radiograph, write_xrays
 from lunglens.models.folder import open_model
 
 PEER = (sys.executable, Path(__file__).with_name("xray_peer.py"))
-COLD_STARTS = 5
+COLD_STARTS = 7
 BATCHES: tuple[tuple[Form, int], ...] = (
     ("DICOM", 100),
     ("DICOM", 1000),
@@ -64,16 +64,15 @@ def _with_heatmaps(folder: Path, exact: dict[str, Decision], each_s: float) -> I
 
 
 def _cold_starts(each_s: float, map_s: float) -> Iterator[Row]:
-    for command in ("--help", "models"):
-        yield Row(work=f"`{command}`", ours=measure([*LUNGLENS, command], COLD_STARTS))
+    light = ("--help", "models")
+    costs = by_turns([[*LUNGLENS, command] for command in light], COLD_STARTS)
+    yield from (Row(work=f"`{name}`", ours=cost) for name, cost in zip(light, costs, strict=True))
     one, exact = radiograph(), exact_decisions([radiograph()])
-    timm, xrv = (measure([*PEER, name, one], COLD_STARTS) for name in ("timm", "xrv"))
     screen, goal = (*LUNGLENS, "screen", one, "--json"), "4x, half the memory"
     with tempfile.TemporaryDirectory() as out:
-        by_command, by_script, with_report = (
-            measure(command, COLD_STARTS)
-            for command in (screen, [sys.executable, "-c", SCRIPT, one], [*screen, "--out", out])
-        )
+        ours = [screen, [sys.executable, "-c", SCRIPT, one], [*screen, "--out", out]]
+        peers = [[*PEER, name, one] for name in ("timm", "xrv")]
+        by_command, by_script, with_report, timm, xrv = by_turns([*ours, *peers], COLD_STARTS)
     for name, ours, peer, theirs in (
         ("CLI", by_command, "timm DenseNet-121", timm),
         ("CLI", by_command, "TorchXRayVision", xrv),

@@ -175,9 +175,12 @@ def _say(message: str) -> None:
 
 def _screener(scheduler: str | None, model: str | None, **options: Any) -> Any:
     if scheduler is None:
+        from lunglens.screening.decoders import start_decoders
+
+        decoders = start_decoders(options.pop("workers"))  # they import while this process does
         from lunglens.screening import Screener
 
-        return Screener(model, **options)
+        return Screener(model, workers=decoders, **options)
     require_extra("cluster")
     from lunglens.screening.cluster import ClusterScreener
 

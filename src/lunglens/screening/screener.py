@@ -15,14 +15,13 @@ from lunglens.pipelining import NO_WORK, in_order
 from lunglens.result import Result
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import unscored
+from lunglens.screening.decoders import start_decoders
 from lunglens.screening.images import Heatmaps, answer_images, load_graphs
 from lunglens.screening.inputs import ImageJob, Input, run_job
 from lunglens.screening.refusal import judge_for, too_young
 from lunglens.screening.scans import ScanModel, answer_scan
 from lunglens.study import Kind, Rejected, Study
 
-# Workers import these while the parent is still starting.
-DECODING_MODULES = ("lunglens.read.dicom", "lunglens.screening.inputs")
 KIND_WORDS = {"xray": "an X-ray", "ct-slice": "a single CT slice", "ct-scan": "a CT scan"}
 
 
@@ -43,7 +42,7 @@ class Screener:
         *,
         heatmaps: Heatmaps = "likely",
         map_method: MapMethod | None = None,
-        workers: int | None = None,
+        workers: Workers | int | None = None,
         guard: bool = True,
     ) -> None:
         self._heatmaps, self._map_method, self._guard = heatmaps, map_method, guard
@@ -53,7 +52,7 @@ class Screener:
         self._model = model
         if model is not None:
             self._engine_for("xray")  # a wrong model is a usage error, before any work starts
-        self.workers = Workers(workers, preload=DECODING_MODULES).start(1)
+        self.workers = workers if isinstance(workers, Workers) else start_decoders(workers)
 
     def __enter__(self) -> Self:
         return self

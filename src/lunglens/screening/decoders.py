@@ -1,0 +1,9 @@
+"""The processes that decode. This imports little, so they can start before the runtime loads."""
+
+from lunglens.isolation import Workers
+
+DECODING_MODULES = ("lunglens.read.dicom", "lunglens.screening.inputs")
+
+
+def start_decoders(count: int | None) -> Workers:
+    return Workers(count, preload=DECODING_MODULES).start(1)
