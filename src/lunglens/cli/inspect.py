@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -13,9 +13,6 @@ from typer import Option
 from lunglens.cli.sources import AsKind, Paths, require_any
 from lunglens.errors import LungLensError, UsageError
 from lunglens.study import LeftOut, Rejected, Study
-
-if TYPE_CHECKING:
-    from lunglens.isolation import Workers
 
 NOT_ALL_READ = 1
 STYLES = {"study": "green", "refused": "yellow", "error": "red", "left-out": "dim"}
@@ -46,20 +43,15 @@ def inspect(
 
     Exit status: 0 if every study can be screened, 1 if any is refused or unreadable.
     """
-    from lunglens.isolation import Workers
     from lunglens.progress import with_progress
     from lunglens.read import find_studies
 
     require_any(paths)
     if model and not pictures:
         raise UsageError("--model only matters with --pictures.")
-    with Workers() as workers:
-        finding = find_studies(paths, kind=kind, workers=workers)
-        found = list(with_progress(finding, "Reading headers"))
-        described = (
-            _with_pictures(found, pictures, model, workers) if pictures else map(_describe, found)
-        )
-        rows = list(with_progress(described, "Decoding", len(found)))
+    found = list(with_progress(find_studies(paths, kind=kind), "Reading headers"))
+    described = _with_pictures(found, pictures, model) if pictures else map(_describe, found)
+    rows = list(with_progress(described, "Decoding", len(found)))
     if as_json:
         for row in rows:
             print(json.dumps(row))
@@ -87,9 +79,8 @@ def _describe(found: Found) -> dict[str, Any]:
     return row | (asdict(found.origin) if found.origin else {})
 
 
-def _with_pictures(
-    found: list[Found], folder: Path, model: str | None, workers: "Workers"
-) -> Iterator[dict[str, Any]]:
+def _with_pictures(found: list[Found], folder: Path, model: str | None) -> Iterator[dict[str, Any]]:
+    from lunglens.isolation import Workers
     from lunglens.models.folder import open_model
     from lunglens.reports.previews import preview_png
     from lunglens.storage import write_atomically
@@ -99,16 +90,17 @@ def _with_pictures(
     settings = {kind: open_model(model or kind).spec.preprocessing for kind in kinds}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        drawn = workers.map(preview_png, ((study, settings[study.kind]) for study in studies))
-        for item in found:
-            row = _describe(item)
-            png = next(drawn)[1] if isinstance(item, Study) else None
-            if isinstance(png, LungLensError):
-                row |= {"status": "error", "reason": str(png)}
-            elif png:
-                row["picture"] = str(folder / f"{row['id']}.png")
-                write_atomically(Path(row["picture"]), png)
-            yield row
+        with Workers() as workers:
+            drawn = workers.map(preview_png, ((study, settings[study.kind]) for study in studies))
+            for item in found:
+                row = _describe(item)
+                png = next(drawn)[1] if isinstance(item, Study) else None
+                if isinstance(png, LungLensError):
+                    row |= {"status": "error", "reason": str(png)}
+                elif png:
+                    row["picture"] = str(folder / f"{row['id']}.png")
+                    write_atomically(Path(row["picture"]), png)
+                yield row
     except OSError as error:
         raise UsageError(f"{folder}: cannot write there ({error.strerror}).") from error
 
