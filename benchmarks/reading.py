@@ -21,6 +21,8 @@ def run(quick: bool) -> Iterable[Row]:
             cost = measure([*LUNGLENS, "inspect", scratch, "--json"])
             theirs = measure([*DATA_PEERS, "pydicom", scratch])
         rows = [json.loads(line) for line in cost.output.splitlines()]
+        if sum(row.get("slice_count", 0) for row in rows) != count:
+            raise RuntimeError("the studies do not hold every file.")
         series = json.loads(theirs.output)
         orders = {row["series_uid"]: [Path(file).name for file in row["files"]] for row in rows}
         same = [orders.get(uid) == [name for _, name in slices] for uid, slices in series.items()]

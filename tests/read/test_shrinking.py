@@ -29,11 +29,11 @@ SHAPE = (403, 366)
 CHEST = phantoms.xray(SHAPE)
 
 
-def difference(study, least_side):
+def difference(study, least_side, smallest=None):
     """Return how far a shrunk image is from the whole one, both taken to one small size."""
     grey, full_shape = read_grey(study, Preprocessing(size=16), least_side)
     assert full_shape == study.image().shape
-    assert least_side <= min(grey.shape) < min(full_shape)
+    assert least_side <= min(grey.shape) < 2 * least_side or min(grey.shape) == smallest
     images = (grey / np.float32(255), study.image())
     small = (np.asarray(Image.fromarray(each).resize((40, 40))) for each in images)
     return np.abs(np.subtract(*small)).mean()
@@ -66,18 +66,20 @@ def test_other_formats_give_every_pixel(tmp_path):
         np.testing.assert_array_equal(read_grey(study, Preprocessing(size=16), 90)[0], whole)
 
 
-@pytest.mark.parametrize("least_side", [180, 90, 40])
+@pytest.mark.parametrize("least_side", [180, 90, 40, 20])
 @pytest.mark.parametrize(
-    ("syntax", "form", "pixels"),
+    ("syntax", "form", "pixels", "smallest"),
     [
-        (uid.JPEGBaseline8Bit, "JPEG", CHEST),
-        (uid.JPEG2000Lossless, "JPEG2000", CHEST),
-        (uid.JPEG2000Lossless, "JPEG2000", CHEST.astype(np.uint16) * 200),
+        (uid.JPEGBaseline8Bit, "JPEG", CHEST, 46),  # an eighth, the least that JPEG gives
+        (uid.JPEG2000Lossless, "JPEG2000", CHEST, 92),  # Pillow misrounds an eighth of 403
+        (uid.JPEG2000Lossless, "JPEG2000", CHEST.astype(np.uint16) * 200, 92),
     ],
 )
-def test_jpeg_and_jpeg_2000_are_not_decoded_in_full(monkeypatch, syntax, form, pixels, least_side):
+def test_jpeg_and_jpeg_2000_are_not_decoded_in_full(
+    monkeypatch, syntax, form, pixels, smallest, least_side
+):
     study = encoded_as(syntax, pixels, form)
-    assert difference(study, least_side) < 0.04
+    assert difference(study, least_side, smallest) < 0.04
     monkeypatch.delattr(dicom_pixels, "_stored")
     study.decoded(least_side)
 
@@ -111,11 +113,14 @@ def test_a_codestream_of_another_size_than_its_header_says_is_an_error(syntax, f
         study.decoded(90)
 
 
-def test_a_jpeg_turned_by_its_tag_has_its_upright_shape(tmp_path):
+@pytest.mark.parametrize(("suffix", "smallest"), [(".jpg", None), (".png", 366), (".tif", 366)])
+def test_a_picture_turned_by_its_tag_has_its_upright_shape(tmp_path, suffix, smallest):
     tags = Image.Exif()
     tags[ExifTags.Base.Orientation] = 6
-    file = phantoms.write_picture(tmp_path / "a.jpg", np.rot90(CHEST), exif=tags)
-    assert difference(open_study(file, kind="xray"), 90) < 0.02
+    file = phantoms.write_picture(tmp_path / f"a{suffix}", np.rot90(CHEST), exif=tags)
+    study = open_study(file, kind="xray")
+    assert study.decoded(90).full_shape == SHAPE
+    assert difference(study, 90, smallest) < 0.02
 
 
 def test_a_close_call_is_settled_from_every_pixel_and_keeps_its_place(tiny_model, tmp_path):
