@@ -7,8 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-MOST_JPEG_SHRINK = 8
-
 
 def shrink_factor(shape: tuple[int, ...], least_side: int | None) -> int:
     """Return the largest power of two that leaves both sides at least this long."""
@@ -16,9 +14,8 @@ def shrink_factor(shape: tuple[int, ...], least_side: int | None) -> int:
 
 
 def draft(image: Image.Image, factor: int) -> None:
-    """Let an open picture decode smaller, if it is a JPEG."""
-    scale = min(factor, MOST_JPEG_SHRINK)
-    image.draft(None, (image.width // scale, image.height // scale))
+    """Let an open picture decode smaller, if it is a JPEG. Pillow goes down to an eighth."""
+    image.draft(None, (image.width // factor, image.height // factor))
 
 
 def shrunk_jpeg(encoded: bytes, shape: tuple[int, int], factor: int) -> NDArray[Any]:
