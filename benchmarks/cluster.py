@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from distributed import Client, LocalCluster
+from distributed import Client
 
 from benchmarks.harness import Cost, Row, watching
 from benchmarks.interfaces import agreement, by_cli
 from benchmarks.xray_files import write_xrays
-from tests.server.rig import LOOPBACK
+from tests.loopback_cluster import loopback_cluster
 
 WORKERS = 2
 
@@ -35,18 +35,8 @@ def run(quick: bool) -> Iterator[Row]:
 
 
 def _spread(folder: Path, kill_after_s: float | None) -> Cost:
-    unused = f"{LOOPBACK}:0"
-    with (
-        LocalCluster(
-            n_workers=WORKERS,
-            threads_per_worker=max(1, psutil.cpu_count() // WORKERS),
-            host=LOOPBACK,
-            dashboard_address=unused,
-            worker_dashboard_address=unused,
-            scheduler_kwargs={"dashboard": False},
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+    threads_each = max(1, psutil.cpu_count() // WORKERS)
+    with loopback_cluster(WORKERS, threads_each) as cluster, Client(cluster) as client:
         victim = psutil.Process(min(client.run(os.getpid).values()))
         if kill_after_s:
             threading.Timer(kill_after_s, victim.kill).start()

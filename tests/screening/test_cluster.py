@@ -6,25 +6,18 @@ import sys
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 
 from lunglens.errors import UsageError
 from lunglens.read import find_studies
 from lunglens.screening import Screener, cluster
+from tests.loopback_cluster import loopback_cluster
 from tests.reports.films import write_films
 
 
 @pytest.fixture(scope="module")
 def address():
-    """A real scheduler and two worker processes, all on loopback."""
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-    ) as local:
+    with loopback_cluster(workers=2, threads_each=1) as local:
         yield local.scheduler_address
 
 
