@@ -75,6 +75,7 @@ class Result(BaseModel):
     probabilities: dict[str, float] | None = None
     reason: Text
     notes: list[Text] = []
+    partial: bool = False  # part of the lungs was not in the input
     heatmap: str | None = None
     model: ModelRef | None = None
     study_uid: str | None = None

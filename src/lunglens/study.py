@@ -70,6 +70,9 @@ class Study:
     origin: DicomOrigin | None = None
     box: Box | None = None  # a crop that a manifest gave
     notes: tuple[str, ...] = ()  # faults that the result must mention, such as a gap
+    unreadable_files: int = 0  # among a scan's slices
+    # Sentences on what is known to be missing, as after a broken transfer. Never cleared if any.
+    missing: tuple[str, ...] = ()
 
     @property
     def slice_count(self) -> int:

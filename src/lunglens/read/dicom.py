@@ -21,7 +21,7 @@ from lunglens.read.dicom_stacks import (
     stacks,
 )
 from lunglens.read.dicom_triage import technique, why_left_out, why_refused
-from lunglens.read.files import File, Found, failed, or_failed, reading, short_id, unreadable_notes
+from lunglens.read.files import File, Found, failed, or_failed, reading, short_id
 from lunglens.read.limits import check_size
 from lunglens.read.orientation import FEWEST_PLANES, Turn
 from lunglens.read.scans import as_kind
@@ -58,7 +58,7 @@ class DicomCollector:
             beside_scan = frames[0].header.study_uid in scanned - {""}
             for found in _series_studies(frames, self._kind, beside_scan):
                 if isinstance(found, Study) and found.kind != "xray":
-                    yield from as_kind(found, self._kind, unreadable_notes(broken))
+                    yield from as_kind(found, self._kind, broken)
                 else:
                     yield found
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from lunglens.read.files import short_id
+from lunglens.read.files import short_id, unreadable_notes
 from lunglens.study import Decoder, Kind, Pixels, Study
 
 
@@ -17,10 +17,11 @@ class OneSlice:
         return self.decoder([self.index for _ in indices])
 
 
-def as_kind(study: Study, kind: Kind | None, scan_notes: tuple[str, ...] = ()) -> Iterator[Study]:
+def as_kind(study: Study, kind: Kind | None, unreadable_files: int = 0) -> Iterator[Study]:
     """Yield a CT study as it is, as a scan, or slice by slice."""
     if (kind or study.kind) == "ct-scan":
-        yield replace(study, kind="ct-scan", notes=(*study.notes, *scan_notes))
+        notes = (*study.notes, *unreadable_notes(unreadable_files))
+        yield replace(study, kind="ct-scan", notes=notes, unreadable_files=unreadable_files)
     elif study.slice_count == 1:
         yield replace(study, kind="ct-slice")
     else:

@@ -10,7 +10,7 @@ def result_for(study: Study | Rejected, **answer: Any) -> Result:
     """Return a result that names its study and holds the given answer."""
     fields: dict[str, Any] = {"id": study.id, "source": study.source}
     if isinstance(study, Study):
-        fields |= {"kind": study.kind, "notes": list(study.notes)}
+        fields |= {"kind": study.kind, "notes": list(study.notes), "partial": bool(study.missing)}
     if origin := study.origin:
         fields |= {"study_uid": origin.study_uid, "series_uid": origin.series_uid}
         if len(set(origin.instance_uids)) == 1:
