@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lunglens.errors import ReadError
 from lunglens.read import tones
 from lunglens.read.codes import coded, sample
 from lunglens.read.dicom_file import numbers, of_frame, read_dicom, states_rescale, text
+from lunglens.read.dicom_stored import stored_values
 from lunglens.read.files import File
 from lunglens.read.shrinking import shrink_factor, shrunk_jpeg, shrunk_jpeg_2000
 from lunglens.study import Decoded, Pixels, Units
@@ -20,32 +20,10 @@ from lunglens.study import Decoded, Pixels, Units
 # dicom_file must import pydicom first.
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate, generate_frames
-from pydicom.pixels.decoders.base import get_decoder
-from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import get_j2k_parameters
 
 LEAST_WINDOW_SHARE = 0.25  # a window that holds less of the image was meant for other pixels
 
-# Each transfer syntax that is read, with the fastest of the installed decoders for it.
-PLUGINS: dict[str, str] = {
-    uid.ExplicitVRLittleEndian: "",
-    uid.ImplicitVRLittleEndian: "",
-    uid.DeflatedExplicitVRLittleEndian: "",
-    uid.ExplicitVRBigEndian: "",
-    uid.RLELossless: "",
-    uid.JPEGLosslessSV1: "gdcm",
-    uid.JPEGLossless: "gdcm",
-    uid.JPEGLSLossless: "pyjpegls",
-    uid.JPEG2000Lossless: "pylibjpeg",
-    uid.HTJ2KLossless: "pylibjpeg",
-    uid.HTJ2KLosslessRPCL: "pylibjpeg",
-    uid.JPEGLSNearLossless: "pyjpegls",
-    uid.JPEG2000: "pylibjpeg",
-    uid.HTJ2K: "pylibjpeg",
-    uid.JPEGBaseline8Bit: "pillow",
-    uid.JPEGExtended12Bit: "pillow",
-}
-TRANSFER_SYNTAXES = tuple(PLUGINS)  # lossless ones first
 SCALABLE = (uid.JPEGBaseline8Bit, uid.JPEG2000Lossless, uid.JPEG2000)
 
 
@@ -53,10 +31,10 @@ def xray_pixels(file: File, least_side: int | None) -> Decoded:
     dataset = read_dicom(file, pixels=True)
     shape = (int(dataset.Rows), int(dataset.Columns))
     if numbers(dataset, "PixelPaddingValue"):  # known only by each pixel's exact value
-        values, codes = _stored(dataset, 0).astype(np.float32), None
+        values, codes = stored_values(dataset, 0).astype(np.float32), None
     else:
         coarse = _coarse_levels(dataset, shape, shrink_factor(shape, least_side))
-        values, codes = coded(_stored(dataset, 0) if coarse is None else coarse)
+        values, codes = coded(stored_values(dataset, 0) if coarse is None else coarse)
     padding = _padding(dataset, values)
     values = _modality_values(dataset, 0, values)
     body = sample(values, codes) if padding is None else values[~padding]
@@ -87,7 +65,7 @@ def _coarse_levels(dataset: Dataset, shape: tuple[int, int], factor: int) -> NDA
 def ct_pixels(file: File, frame: int, units: Units, *, one_of_many: bool) -> Pixels:
     """Return a frame in HU, whatever window it states, or as it is if already cut to 8 bits."""
     dataset = _kept(file, file.version()) if one_of_many else read_dicom(file, pixels=True)
-    stored = _stored(dataset, frame).astype(np.float32)
+    stored = stored_values(dataset, frame).astype(np.float32)
     if units == "display":
         return tones.rescaled(stored, *((255, 0) if _is_inverted(dataset) else (0, 255)))
     padding = _padding(dataset, stored)
@@ -108,38 +86,6 @@ def _kept(file: File, version: tuple[int, ...]) -> Dataset:
         frames = generate_frames(dataset.PixelData, number_of_frames=int(dataset.NumberOfFrames))
         dataset.PixelData = encapsulate(list(frames), has_bot=True)
     return dataset
-
-
-def _stored(dataset: Dataset, frame: int) -> NDArray[Any]:
-    """Decode one frame to grey stored values."""
-    syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax not in PLUGINS:
-        raise ReadError(f"The transfer syntax {syntax.name} is not read; export it uncompressed.")
-    plugin, bits = PLUGINS[syntax], dataset.get("BitsStored") or dataset.BitsAllocated
-    if plugin == "pillow" and bits > 8:
-        if "pylibjpeg" not in get_decoder(syntax).available_plugins:
-            raise ReadError(
-                "12-bit JPEG needs a decoder that is under the GPL and so not included: "
-                "pip install pylibjpeg-libjpeg"
-            )
-        plugin = "pylibjpeg"
-    high_bit = dataset.get("HighBit") or 0
-    unused_low = 0 if syntax.is_compressed else max(0, high_bit + 1 - bits)
-    try:
-        array, _ = get_decoder(syntax).as_array(
-            dataset, index=frame, decoding_plugin=plugin, bits_stored=bits + unused_low
-        )
-    except RuntimeError as error:  # the codecs' own words help nobody
-        raise ReadError(
-            f"The pixel data ({syntax.name}) is damaged and does not decode."
-        ) from error
-    if unused_low:
-        array >>= unused_low
-    if text(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
-        array = apply_color_lut(array, dataset)
-    if array.ndim == 3:
-        array = np.rint(array[..., :3].astype(np.float32) @ tones.LUMA)
-    return tones.finite(array.astype(np.float32)) if array.dtype.kind == "f" else array
 
 
 def _as_stored(dataset: Dataset, value: float) -> float:

@@ -15,7 +15,7 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from lunglens.errors import UsageError
 from lunglens.read.dicom_file import parse
-from lunglens.read.dicom_pixels import TRANSFER_SYNTAXES
+from lunglens.read.dicom_stored import TRANSFER_SYNTAXES
 from lunglens.read.files import short_id
 from lunglens.server.images import safe_path
 from lunglens.server.jobs import Queue
