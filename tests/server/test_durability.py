@@ -158,7 +158,15 @@ def test_images_go_when_their_time_is_up_and_results_stay(settings):
         assert [path.name for path in kept.iterdir()] == ["1.png"]
 
 
-def test_a_store_of_this_schema_version_opens(settings):
+def layout(database):
+    """Return each table's columns and each index's, without the comments in the schema."""
+    return {
+        name: [tuple(row) for row in database.rows(f"PRAGMA {kind}_xinfo({name})")]
+        for kind, name in database.rows("SELECT type, name FROM sqlite_master")
+    }
+
+
+def test_a_store_of_version_1_opens_whole(settings, tmp_path):
     store = settings().store
     phantoms.write_picture(store / "images/first/chest.png", phantoms.xray((48, 48)))
     shutil.copytree(store / "images/first", store / "images/second")
@@ -168,6 +176,12 @@ def test_a_store_of_this_schema_version_opens(settings):
         assert {entry["reading"] for entry in server.settled()} == {"covid", None}
         (read,) = server.entries(read=True)
         assert server.get(f"/api/results/{read['id']}/heatmap.png").is_success
+        for entry in server.entries():
+            server.post(f"/api/jobs/{entry['job']}/cancel").raise_for_status()
+        assert len(server.entries()) == 2
+    with closing(Database(store)) as migrated, closing(Database(tmp_path / "new")) as new:
+        assert layout(migrated) == layout(new)
+        assert migrated.value("PRAGMA user_version") == SCHEMA_VERSION
 
 
 def test_a_newer_busy_or_foreign_store_is_refused(tmp_path):

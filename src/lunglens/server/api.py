@@ -154,6 +154,12 @@ def job_results(job: str, server: Server) -> list[Result]:
     return server.worklist.results_of(job)
 
 
+@routes.post("/api/jobs/{job}/cancel", status_code=204, responses=_refusals(404, 507))
+def cancel_upload(job: str, server: Server) -> None:
+    """Undo what an upload added. Earlier studies, and any with a reading, stay."""
+    server.queue.cancel(job)
+
+
 @routes.delete("/api/jobs/{job}", status_code=204, responses=_refusals(404))
 def delete_job(job: str, server: Server) -> None:
     """Stop a job if it is running, and delete its images and results."""

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from lunglens.errors import UsageError
+from lunglens.server.migration import migrate
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 DATABASE_FILE = "lunglens.sqlite"
 
 SCHEMA = f"""
@@ -30,7 +31,8 @@ CREATE TABLE jobs (  -- one upload, one received image or one received CT series
     total INTEGER,  -- studies found in it
     left_out TEXT NOT NULL DEFAULT '[]',
     received_at REAL NOT NULL,
-    due_at REAL NOT NULL
+    due_at REAL NOT NULL,
+    uploads INTEGER NOT NULL DEFAULT 0  -- identical ones that share it and are not cancelled
 );
 CREATE INDEX jobs_in_line ON jobs (state, lane, due_at);
 CREATE INDEX jobs_by_age ON jobs (received_at) WHERE folder IS NOT NULL;
@@ -49,8 +51,8 @@ CREATE TABLE studies (
     revision INTEGER NOT NULL,
     position INTEGER NOT NULL,
     kind TEXT,
-    pile TEXT NOT NULL,  -- the worklist's group
-    worry REAL NOT NULL,
+    triage TEXT NOT NULL,  -- the worklist's group
+    priority REAL NOT NULL,
     screened_at REAL NOT NULL,
     reading TEXT,  -- the label that a person gave
     read_at REAL,
@@ -58,9 +60,10 @@ CREATE TABLE studies (
     entry TEXT NOT NULL,  -- JSON: its row in the worklist
     result TEXT NOT NULL,  -- JSON
     files TEXT NOT NULL,  -- JSON: paths within the job's folder
+    cancellable INTEGER NOT NULL DEFAULT 0,  -- the job's latest upload added it
     UNIQUE (job, key)
 );
-CREATE INDEX studies_by_worry ON studies (worry DESC, screened_at DESC);
+CREATE INDEX studies_by_priority ON studies (priority DESC, screened_at DESC);
 
 CREATE TABLE evidence (
     study TEXT PRIMARY KEY REFERENCES studies ON DELETE CASCADE,
@@ -119,6 +122,10 @@ class Database:
             "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
             "PRAGMA fullfsync = ON; BEGIN EXCLUSIVE; COMMIT;" + ("" if version else SCHEMA)
         )
+        if 0 < version < SCHEMA_VERSION:
+            with self.transaction() as connection:
+                migrate(connection)
+                connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
     @contextmanager
     def transaction(self, *, durable: bool = True) -> Iterator[sqlite3.Connection]:

@@ -6,10 +6,10 @@ import shutil
 import threading
 import uuid
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from http import HTTPStatus
-from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
@@ -107,29 +107,51 @@ class Images:
     def remove_files(self, folder: str, names: Iterable[Path]) -> None:
         """Remove some of a job's files, also from inside the zips that they came in."""
         doomed = {self.root / folder / name for name in names}
-        for archive in {parent for path in doomed for parent in path.parents if parent.is_file()}:
+        self._prune(doomed.__contains__, _holders(doomed), doomed)
+
+    def keep_files(self, folder: str, names: Iterable[Path]) -> None:
+        """Remove all of a job's files but these, which may be folders or lie in zips."""
+        kept = {self.root / folder / name for name in names}
+        holders = _holders(kept)
+
+        def is_doomed(path: Path) -> bool:
+            return path not in holders and kept.isdisjoint((path, *path.parents))
+
+        self._prune(is_doomed, holders - kept, [*(self.root / folder).rglob("*")])
+
+    def _prune(
+        self, is_doomed: Callable[[Path], bool], holders: Collection[Path], paths: Iterable[Path]
+    ) -> None:
+        for archive in filter(Path.is_file, holders):
             draft = self.new_path()
             try:
                 with self._rewriting:
                     with archive.open("rb") as old, draft.open("wb") as new:
-                        _copy_zip_without(doomed, archive, old, new)
+                        _copy_zip_without(is_doomed, holders, archive, old, new)
                     flush(draft)
                     draft.replace(archive)
             finally:
                 draft.unlink(missing_ok=True)
-        for path in doomed:
-            if path.is_file():
+        for path in paths:
+            if is_doomed(path) and path.is_file():
                 path.unlink()
 
 
+def _holders(paths: Iterable[Path]) -> set[Path]:
+    return {parent for path in paths for parent in path.parents}
+
+
 def _copy_zip_without(
-    doomed: Collection[PurePath], location: PurePath, old: IO[bytes], new: IO[bytes]
+    is_doomed: Callable[[Path], bool],
+    holders: Collection[Path],
+    location: Path,
+    old: IO[bytes],
+    new: IO[bytes],
 ) -> None:
-    holders = {parent for path in doomed for parent in path.parents}
     with ZipFile(old) as source, ZipFile(new, "w") as target:
         for entry in source.infolist():
             path = location.joinpath(*PureWindowsPath(entry.filename).parts)
-            if path in doomed or entry.is_dir():
+            if is_doomed(path) or entry.is_dir():
                 continue
             with (
                 suppress(BadZipFile, EOFError, NotImplementedError, zlib.error),  # has an error row
@@ -137,6 +159,6 @@ def _copy_zip_without(
                 target.open(entry, "w", force_zip64=True) as copy,
             ):
                 if path in holders:
-                    _copy_zip_without(doomed, path, content, copy)
+                    _copy_zip_without(is_doomed, holders, path, content, copy)
                 else:
                     shutil.copyfileobj(content, copy)

@@ -34,10 +34,11 @@ INSERT INTO jobs (id, channel, folder, kind, names, lane, state, received_at, du
 VALUES (?, ?, ?, ?, ?, ?, 'waiting', ?, ?)
 ON CONFLICT (id) DO UPDATE SET
     folder = excluded.folder, names = excluded.names, lane = excluded.lane, state = 'waiting',
-    revision = revision + 1, attempts = 0, total = NULL,
+    revision = revision + 1, attempts = 0, total = NULL, uploads = 0,
     received_at = excluded.received_at, due_at = excluded.due_at
 """
 CURRENT = "id = ? AND revision = ? AND received_at = ? AND lane = ? AND state = 'running'"
+STAYING = "job = ?1 AND (NOT cancellable OR reading IS NOT NULL)"  # when an upload is cancelled
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ class Queue:
                     ENQUEUE, (job, "http", upload.folder.name, kind, names, lane, now, due_at)
                 )
                 spare = earlier["folder"] if earlier else ""
+            connection.execute("UPDATE jobs SET uploads = uploads + 1 WHERE id = ?", (job,))
+            connection.execute("UPDATE studies SET cancellable = 0 WHERE job = ?", (job,))
         self.arrivals[lane].set()
         if spare:
             with suppress(OSError):  # the job is in; the next start clears this away
@@ -223,12 +226,43 @@ class Queue:
                 done.set_result(None)
         return done
 
+    def cancel(self, job: str) -> None:
+        """Undo an upload. Studies that were there before it, or that have a reading, stay, and
+        the job goes on while an identical upload still waits for it."""
+        with self._database.lock:
+            row = self._existing(job)
+            staying = self._database.rows(f"SELECT files FROM studies WHERE {STAYING}", (job,))
+            if row["uploads"] == 1 and not staying:
+                self.delete(job)
+                return
+            with self._database.transaction() as connection:
+                connection.execute(
+                    "UPDATE jobs SET uploads = max(uploads - 1, 0) WHERE id=?", (job,)
+                )
+                if row["uploads"] != 1:
+                    return
+                connection.execute(
+                    f"DELETE FROM studies WHERE job = ?1 AND NOT ({STAYING})", (job,)
+                )
+                connection.execute(
+                    "UPDATE studies SET revision = ? WHERE job = ?", (row["revision"], job)
+                )
+                connection.execute(
+                    "UPDATE jobs SET state = 'done', names = '[]', left_out = '[]', total = ? "
+                    "WHERE id = ?",
+                    (len(staying), job),
+                )
+            self._database.forget_deleted()
+        self._wake(job)
+        if row["folder"]:
+            needed = {Path(file) for (files,) in staying for file in json.loads(files)}
+            with suppress(OSError):  # what cannot go now goes with the job
+                self._images.keep_files(row["folder"], needed)
+
     def delete(self, job: str) -> None:
         """Remove a job, finished or not, with its images and results."""
         with self._database.lock:
-            row = self._row(job)
-            if not row:
-                raise Refusal(HTTPStatus.NOT_FOUND, "There is no such job.")
+            row = self._existing(job)
             if row["folder"]:
                 self._images.remove(row["folder"])  # first, to make room on a full disk
             with self._database.transaction() as connection:
@@ -261,6 +295,11 @@ class Queue:
 
     def _row(self, job: str) -> sqlite3.Row | None:
         return next(iter(self._database.rows("SELECT * FROM jobs WHERE id = ?", (job,))), None)
+
+    def _existing(self, job: str) -> sqlite3.Row:
+        if row := self._row(job):
+            return row
+        raise Refusal(HTTPStatus.NOT_FOUND, "There is no such job.")
 
     def _wake(self, job: str) -> None:
         with self._database.lock:

@@ -102,7 +102,9 @@ class Worklist:
             if not job.is_current(connection):
                 return False
             same, place = "FROM studies WHERE job = ? AND key = ?", (job.id, key)
-            earlier = connection.execute(f"SELECT reading, read_at {same}", place).fetchone()
+            earlier = connection.execute(
+                f"SELECT reading, read_at, cancellable {same}", place
+            ).fetchone()
             connection.execute(f"DELETE {same}", place)
             # Other files can claim the same UIDs; neither may replace the other.
             if self._database.value("SELECT 1 FROM studies WHERE id = ?", (result.id,)):
@@ -113,15 +115,16 @@ class Worklist:
             words = (result.id, result.source, entry["headline"], result.reason)
             uids = (result.study_uid, result.series_uid, result.instance_uid)
             connection.execute(
-                "INSERT INTO studies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO studies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (
                     *(result.id, job.id, key, job.revision, position),
                     *(result.kind, entry["group"], entry["worry"], now),
-                    *(earlier or (None, None)),
+                    *(earlier[:2] if earlier else (None, None)),
                     "\n".join(filter(None, (*words, *uids))).casefold(),
                     json.dumps(entry),
                     result.model_dump_json(),
                     json.dumps([str(Path(file).relative_to(job.folder)) for file in files]),
+                    earlier["cancellable"] if earlier else job.channel == "http",
                 ),
             )
             connection.execute("INSERT INTO evidence VALUES (?, ?)", (result.id, packed))
@@ -145,11 +148,11 @@ class Worklist:
         """Return the matching studies, most worrying first."""
         wanted = {"search": search.strip().casefold(), "kind": kind, "read": read}
         counts = self._database.rows(
-            f"SELECT pile, count(*) FROM studies {MATCHING} GROUP BY pile", wanted
+            f"SELECT triage, count(*) FROM studies {MATCHING} GROUP BY triage", wanted
         )
         rows = self._database.rows(
-            f"{ENTRIES} {MATCHING} AND (:group IS NULL OR pile = :group) "
-            "ORDER BY worry DESC, screened_at DESC LIMIT :limit OFFSET :offset",
+            f"{ENTRIES} {MATCHING} AND (:group IS NULL OR triage = :group) "
+            "ORDER BY priority DESC, screened_at DESC LIMIT :limit OFFSET :offset",
             wanted | {"group": group, "limit": limit, "offset": offset},
         )
         return Page(
