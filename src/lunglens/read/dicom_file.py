@@ -2,12 +2,16 @@
 
 import math
 import os
+import re
 import struct
 import sys
 import warnings
 import zlib
+from contextlib import suppress
+from functools import cache
 from pathlib import PurePath
 from typing import IO, Any, BinaryIO, cast
+from unicodedata import normalize
 
 from lunglens.errors import ReadError
 from lunglens.read import limits
@@ -23,8 +27,11 @@ if "dl" not in sys.modules:
 
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.datadict import dictionary_VR
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag, Tag
+from pydicom.valuerep import STR_VR
 
 # Real files break the standard all the time, and these warnings quote their header values.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")
@@ -38,6 +45,10 @@ IMPLIED_SYNTAX = {  # by whether the VR is implicit, and whether little endian
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
 }
+PLAIN = re.compile(rb"[ -~]*\0*")
+ACCENT = re.compile("(?<=[a-z\u0370-\u03ff])[\u0300-\u036f]+")  # on a Latin or Greek letter
+FOREIGN_BYTES = re.compile("[\x80-\xff].?[\x80-\xff]")  # denser than accents are
+UNDECLARED_ENCODINGS = ("cp1251", "iso8859_5", "koi8_r", "gb18030", "big5", "cp932", "cp949")
 
 
 def read_dicom(file: File, *, pixels: bool = False) -> Dataset:
@@ -124,15 +135,45 @@ def listed(dataset: Dataset, keyword: str) -> list[Any]:
     return list(value) if isinstance(value, MultiValue | list) else [value]
 
 
+@cache
+def _tag_and_vr(keyword: str) -> tuple[BaseTag, str]:
+    return Tag(keyword), dictionary_VR(keyword)
+
+
+def _texts(dataset: Dataset, keyword: str) -> list[str]:
+    """Return an element's values as text. Plain ASCII skips pydicom's slow conversion."""
+    tag, vr = _tag_and_vr(keyword)
+    element = dataset.get_item(tag, keep_deferred=True)
+    if element is None:
+        return []
+    raw = element.value
+    if vr in STR_VR and element.VR in (vr, None) and type(raw) is bytes and PLAIN.fullmatch(raw):
+        return [value.strip(" \0") for value in raw.decode().split("\\")]
+    return list(map(str, listed(dataset, keyword)))
+
+
 def text(dataset: Dataset, keyword: str) -> str:
-    # Interned, as thousands of slices repeat the same few texts.
-    return sys.intern("\\".join(map(str, listed(dataset, keyword))).strip())
+    value = "\\".join(_texts(dataset, keyword)).strip()
+    if not value.isascii():
+        with suppress(UnicodeError):  # UTF-8 that is not declared is decoded as Latin-1
+            value = value.encode("latin-1").decode()
+    return sys.intern(value)  # as thousands of slices repeat the same few texts
+
+
+def readings(value: str) -> list[str]:
+    """Return a text in lower case without accents, then as each undeclared encoding has it."""
+    found = [value]
+    for encoding in UNDECLARED_ENCODINGS if FOREIGN_BYTES.search(value) else ():
+        with suppress(UnicodeError):
+            found.append(value.encode("latin-1").decode(encoding))
+    parted = (normalize("NFKD", reading.casefold()) for reading in found)
+    return [normalize("NFC", ACCENT.sub("", reading)) for reading in parted]
 
 
 def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
     """Return an element's numbers; none if any of them is not a finite number."""
     try:
-        values = tuple(float(str(value).replace(",", ".")) for value in listed(dataset, keyword))
+        values = tuple(float(value.replace(",", ".")) for value in _texts(dataset, keyword))
     except ValueError:
         return ()
     return values if all(map(math.isfinite, values)) else ()
