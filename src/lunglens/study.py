@@ -70,6 +70,7 @@ class Study:
     origin: DicomOrigin | None = None
     box: Box | None = None  # a crop that a manifest gave
     notes: tuple[str, ...] = ()  # faults that the result must mention, such as a gap
+    slice_numbers: tuple[int, ...] = ()  # from the names of a scan's pictures
     unreadable_files: int = 0  # among a scan's slices
     # Sentences on what is known to be missing, as after a broken transfer. Never cleared if any.
     missing: tuple[str, ...] = ()
@@ -77,6 +78,11 @@ class Study:
     @property
     def slice_count(self) -> int:
         return len(self.files)
+
+    @property
+    def depths(self) -> Sequence[float]:
+        """Each slice's place along the body; pictures are taken to be evenly spaced."""
+        return self.geometry.depths_mm if self.geometry else range(self.slice_count)
 
     def slices(self, indices: Sequence[int]) -> Iterator[Pixels]:
         """Decode the given slices, one at a time. Raises ReadError."""

@@ -1,5 +1,7 @@
 """Finding the lungs along a scan, from the air inside the body."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,25 @@ AIR_GREY = 165  # about -380 HU in a lung window, so that ground glass counts as
 FRONT_WEIGHT = 0.25
 LEAST_LUNG = 0.006  # the tips of the lungs; the windpipe alone is less
 LEAST_CHEST = 0.04  # a scan whose best slice has less shows no chest
+THUMBNAIL_SIDE = 32  # shows how the anatomy changes, and no noise
+
+
+class Section(NamedTuple):
+    """What one slice shows of the lungs. The masks lie on a small square grid."""
+
+    air: NDArray[np.bool_]
+    trunk: NDArray[np.bool_]
+    lung_share: float
+    open_rows: float  # the share of the trunk's height over which no chest wall closes the lungs
+    thumbnail: Grey
+
+
+def section_of(grey: Grey) -> Section:
+    """Describe a lung-window slice with the front up."""
+    small = resize(grey, BODY_SEARCH_SIDE, BODY_SEARCH_SIDE)
+    air, trunk = lung_air(small)
+    thumbnail = resize(small, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+    return Section(air, trunk, share_of_trunk(air, trunk), _open_rows(small, trunk), thumbnail)
 
 
 def lung_air(grey: Grey) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
@@ -33,6 +54,13 @@ def share_of_trunk(air: NDArray[np.bool_], inside: NDArray[np.bool_]) -> float:
     trunk = inside.sum(axis=1)
     in_front = np.cumsum(trunk) < trunk.sum() / 2
     return float((air.sum(axis=1) * np.where(in_front, FRONT_WEIGHT, 1)).sum() / trunk.sum())
+
+
+def _open_rows(small: Grey, trunk: NDArray[np.bool_]) -> float:
+    """Return the most rows at either side in which air lies under and over body, but not within."""
+    bay = _between(trunk) & ~trunk & (small < AIR_GREY)
+    halves = np.split(bay, 2, axis=1)
+    return float(max(half.sum(axis=0).max() for half in halves) / trunk.any(axis=1).sum())
 
 
 def _between(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:

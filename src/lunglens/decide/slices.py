@@ -29,6 +29,12 @@ def spread(indices: Indices, count: int, phase: float = 0.5) -> Indices:
     return indices[((np.arange(count) + phase) * len(indices) / count).astype(int)]
 
 
+def survey(depths: ArrayLike) -> Indices:
+    """Return the slices nearest to even stops from one end of a scan to the other."""
+    depths = np.asarray(depths, np.float64)
+    return _nearest(depths, np.linspace(depths[0], depths[-1], SURVEY_STEPS + 1))
+
+
 def over_lungs(depths: ArrayLike, lung_shares: LungShares, count: int) -> Indices | None:
     """Return about `count` slices evenly spaced over the lungs, or None if the scan has no lungs.
 
@@ -36,7 +42,7 @@ def over_lungs(depths: ArrayLike, lung_shares: LungShares, count: int) -> Indice
     """
     depths = np.asarray(depths, np.float64)
     stops = np.linspace(depths[0], depths[-1], SURVEY_STEPS + 1)
-    surveyed, of_stop = np.unique(_nearest(depths, stops), return_inverse=True)
+    surveyed, of_stop = np.unique(survey(depths), return_inverse=True)
     span = lung_span(np.asarray(lung_shares(surveyed.tolist()))[of_stop])
     if span is None:
         return None

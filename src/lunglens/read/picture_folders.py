@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import PurePath
 from statistics import median
@@ -16,7 +16,7 @@ from lunglens.read.files import File, Found, failed, reading, unreadable_notes
 from lunglens.read.picture_kind import SIDE, UNSETTLED, Look, likeness, look_of
 from lunglens.read.pictures import ends_as_usual, opened, picture_study, values
 from lunglens.read.walking import Folder
-from lunglens.study import Kind
+from lunglens.study import Kind, Study
 
 LARGEST_CT_SIDE = 1200  # scanners write 512 or 1,024; a larger picture is not even looked at
 LOOKS_PER_SIZE = 8  # if these agree, they speak for all pictures of that size and name
@@ -107,8 +107,12 @@ def _study(files: list[File], source: str, kind: Kind, notes: tuple[str, ...] = 
 
 
 def _scan(slices: list[Picture], source: str, broken: int) -> Found:
-    notes = unreadable_notes(broken) or _numbering_notes(slices)
-    return _study([picture.file for picture in slices], source, "ct-scan", notes)
+    numbers = _numbers(slices)
+    notes = unreadable_notes(broken) or _numbering_notes(slices, numbers)
+    found = _study([picture.file for picture in slices], source, "ct-scan", notes)
+    if not isinstance(found, Study):
+        return found
+    return replace(found, slice_numbers=numbers, unreadable_files=broken)
 
 
 def _not_one_scan(slices: list[Picture], source: str) -> Found:
@@ -202,10 +206,16 @@ def _source(slices: list[Picture], folder: Folder, *, alone: bool) -> str:
     return str(PurePath(folder.source, pattern))
 
 
-def _numbering_notes(slices: list[Picture]) -> tuple[str, ...]:
-    numbers = [int(found[-1]) for picture in slices if (found := NUMBER.findall(picture.stem))]
+def _numbers(slices: list[Picture]) -> tuple[int, ...]:
+    """Return the number in the names that rises from slice to slice, if there is one."""
+    columns = zip(*(NUMBER.findall(picture.stem)[::-1] for picture in slices), strict=False)
+    rising = (tuple(map(int, column)) for column in columns)
+    return next((each for each in rising if all(a < b for a, b in pairwise(each))), ())
+
+
+def _numbering_notes(slices: list[Picture], numbers: tuple[int, ...]) -> tuple[str, ...]:
     steps = [after - before for before, after in pairwise(numbers)]
-    if len(numbers) < len(slices) or len(set(steps)) < 2 or min(steps) < 1:
+    if len(set(steps)) < 2:
         return ()
     gap = steps.index(max(steps))
     before, after = slices[gap].file.name, slices[gap + 1].file.name

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lunglens.decide.lungs import lung_share
+from lunglens.decide.lungs import Section, section_of
 from lunglens.errors import LungLensError
 from lunglens.isolation import Workers
 from lunglens.preprocess import Preprocessing, to_grey
@@ -22,7 +22,11 @@ FEWEST_IN_JOB = 2
 
 class Slice(NamedTuple):
     inputs: dict[Preprocessing, Input]
-    lung_share: float
+    section: Section
+
+    @property
+    def lung_share(self) -> float:
+        return self.section.lung_share
 
 
 class SlicesJob(NamedTuple):
@@ -39,7 +43,7 @@ def decoded_slices(job: SlicesJob) -> Iterator[Slice]:
             each: input_of(to_grey(pixels, study.units, each), each, study.box, picture=job.picture)
             for each in job.settings
         }
-        yield Slice(inputs, lung_share(to_grey(pixels, study.units, LUNG_WINDOW)))
+        yield Slice(inputs, section_of(to_grey(pixels, study.units, LUNG_WINDOW)))
 
 
 def _run_job(job: SlicesJob) -> list[Slice]:
@@ -47,8 +51,7 @@ def _run_job(job: SlicesJob) -> list[Slice]:
 
 
 def depths_of(study: Study) -> NDArray[np.float64]:
-    """Return each slice's place along the body; pictures are taken to be evenly spaced."""
-    return np.array(study.geometry.depths_mm if study.geometry else range(study.slice_count), float)
+    return np.array(study.depths, float)
 
 
 class ScanReader:
@@ -74,6 +77,9 @@ class ScanReader:
             while index not in self.slices:
                 self.slices.update(next(coming))
             yield self.slices[index]
+
+    def sections(self, indices: Sequence[int]) -> list[Section]:
+        return [each.section for each in self.read(indices)]
 
     def lung_shares(self, indices: Sequence[int]) -> list[float]:
         return [each.lung_share for each in self.read(indices)]

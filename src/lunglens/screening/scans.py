@@ -1,10 +1,12 @@
 """One answer for a whole CT scan, from any model that can give it."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lunglens.decide.calibration import Floats, softmax
+from lunglens.decide.completeness import missing_parts
 from lunglens.decide.lungs import LEAST_CHEST, LEAST_LUNG
 from lunglens.decide.scan_rules import ABSENCES, ScanRule
 from lunglens.decide.verdict import describe_label, in_words, verdict
@@ -78,6 +80,7 @@ def answer_scan(
     )
     try:
         fields, logits, shown, notes = _answer(model, reader)
+        missing = (*study.missing, *missing_parts(study, reader.sections))
     except (ReadError, FloatingPointError) as error:
         return unscored(study, "error", str(error), ref)
     if guard and (refusal := _refusal(networks[0].folder, reader)):
@@ -91,7 +94,8 @@ def answer_scan(
         map_method=method if mapped else None,
     )
     return result_for(
-        study,
+        replace(study, missing=missing),
+        labels=model.engine.folder.spec.labels,
         **fields,
         notes=list(dict.fromkeys([*study.notes, *notes])),
         model=ref,

@@ -1,0 +1,1 @@
+from tests.screening.spot import model  # noqa: F401
