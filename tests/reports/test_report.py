@@ -152,3 +152,12 @@ def test_text_stays_text_nothing_is_fetched_and_a_phone_needs_no_sideways_scroll
     expect(page.locator(".notice")).to_have_text(MARKUP)
     assert page.evaluate("[window.ran, document.documentElement.scrollWidth]") == [None, 360]
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_a_slow_right_drag_changes_the_level(visit):
+    tab = visit([xray("a")])
+    drawn(tab)
+    tab.mouse.move(600, 300)
+    tab.mouse.down(button="right")
+    tab.mouse.move(600, 320, steps=20)
+    assert float(tab.input_value("[name=level]")) == pytest.approx(0.55)

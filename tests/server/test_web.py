@@ -4,34 +4,13 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from zipfile import ZipFile
 
-import pytest
 from playwright.sync_api import expect
 
 from lunglens.server.settings import Pacs
 from tests import phantoms
 from tests.browser import browser, page  # noqa: F401 (fixtures)
-from tests.server.rig import LOOPBACK, PATIENCE_S, free_port, png, running
-
-expect.set_options(timeout=PATIENCE_S * 1000)
-
-
-@pytest.fixture
-def app(page, server):
-    """The web app. It fails if it asks any other server or breaks its own security policy."""
-    faults = []
-    own = (str(server.base_url), "data:", "blob:")
-    page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
-    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    page.goto(str(server.base_url))
-    yield page
-    assert not faults
-
-
-def drop(app, *paths):
-    devtools = app.context.new_cdp_session(app)
-    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
-    for step in ("dragEnter", "dragOver", "drop"):
-        devtools.send("Input.dispatchDragEvent", {"type": step, "x": 700, "y": 400, "data": data})
+from tests.server.rig import LOOPBACK, free_port, png, running
+from tests.server.web_app import app, drop  # noqa: F401
 
 
 def test_dropped_files_folders_and_zips_reach_the_worklist_in_order(app, server, tmp_path):

@@ -1,32 +1,11 @@
 // Pixels and the pane that shows them. A raster is {width, height, values}, one byte a pixel.
 "use strict";
-var LungLens = LungLens || {};
 
 (() => {
+  const { clamp, element } = LungLens;
   const MAP_SIDE = 256; // maps are enlarged before they are coloured, so that contours are smooth
-  const MOST_ZOOM = 12;
-  const CLICK_SLACK_PX = 4;
-
-  const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
-
-  /** Builds an element. Children that are strings become text, never markup. */
-  function element(name, attributes = {}, ...children) {
-    const node = name.startsWith("svg:")
-      ? document.createElementNS("http://www.w3.org/2000/svg", name.slice(4))
-      : document.createElement(name);
-    for (const [key, value] of Object.entries(attributes)) {
-      if (key.startsWith("on")) node.addEventListener(key.slice(2), value);
-      else node.setAttribute(key, value);
-    }
-    node.append(...children.flat().filter(Boolean));
-    return node;
-  }
-
-  /** A whole percentage that never rounds to certainty. */
-  function percent(probability) {
-    const whole = Math.round(100 * probability);
-    return { 0: "<1%", 100: ">99%" }[whole] ?? `${whole}%`;
-  }
+  const MAX_ZOOM = 12;
+  const CLICK_SLACK_PX = 4; // a press that moves less than this is a click, not a drag
 
   function rasterOf(source, width, height) {
     const context = element("canvas", { width, height }).getContext("2d", { willReadFrequently: true });
@@ -37,30 +16,30 @@ var LungLens = LungLens || {};
     return { width, height, values };
   }
 
-  /** A lookup table from a function of 0..1 to [red, green, blue, alpha]. */
-  function palette(colourOf) {
+  /** A lookup table (LUT) from a function of 0..1 to [red, green, blue, alpha]. */
+  function lut(colourOf) {
     const bytes = new Uint8ClampedArray(4 * 256);
     for (let level = 0; level < 256; level++) bytes.set(colourOf(level / 255), 4 * level);
     return new Uint32Array(bytes.buffer);
   }
 
-  const greyPalette = (level = 0.5, width = 1) =>
-    palette((value) => [...Array(3).fill(255 * ((value - level) / width + 0.5)), 255]);
+  const greyLut = (level = 0.5, width = 1) =>
+    lut((value) => [...Array(3).fill(255 * ((value - level) / width + 0.5)), 255]);
 
-  function heatPalette(hexStops, fadeBelow) {
+  function heatLut(hexStops, fadeBelow) {
     const stops = hexStops.split(" ").map((hex) => hex.match(/../g).map((pair) => parseInt(pair, 16)));
-    return palette((value) => {
-      const place = value * (stops.length - 1);
-      const below = Math.min(Math.floor(place), stops.length - 2);
-      const rgb = stops[below].map((low, channel) => low + (place - below) * (stops[below + 1][channel] - low));
+    return lut((value) => {
+      const position = value * (stops.length - 1);
+      const below = Math.min(Math.floor(position), stops.length - 2);
+      const rgb = stops[below].map((low, channel) => low + (position - below) * (stops[below + 1][channel] - low));
       return [...rgb, value >= fadeBelow ? 255 : 255 * (value / fadeBelow) ** 2];
     });
   }
 
-  function paint({ width, height, values }, colours) {
+  function paint({ width, height, values }, table) {
     const image = new ImageData(width, height);
     const pixels = new Uint32Array(image.data.buffer);
-    for (let at = 0; at < values.length; at++) pixels[at] = colours[values[at]];
+    for (let at = 0; at < values.length; at++) pixels[at] = table[values[at]];
     const canvas = element("canvas", { width, height });
     canvas.getContext("2d").putImageData(image, 0, 0);
     return canvas;
@@ -68,7 +47,7 @@ var LungLens = LungLens || {};
 
   function decodeMap(map) {
     const values = Uint8Array.from(atob(map.values), (character) => character.charCodeAt(0));
-    const coarse = paint({ width: map.width, height: values.length / map.width, values }, greyPalette());
+    const coarse = paint({ width: map.width, height: values.length / map.width, values }, greyLut());
     return { ...map, raster: rasterOf(coarse, MAP_SIDE, MAP_SIDE) };
   }
 
@@ -85,7 +64,7 @@ var LungLens = LungLens || {};
   }
 
   /**
-   * A canvas with zoom and pan. It shows {grey, heat, region, aspect, sides, cross}, where
+   * A canvas with zoom and pan. It shows {grey, heat, region, aspect, sides, crosshair}, where
    * positions are shares of the image's width and height.
    */
   class Pane {
@@ -101,16 +80,16 @@ var LungLens = LungLens || {};
       this.canvas.addEventListener("wheel", (event) => {
         event.preventDefault();
         if (event.ctrlKey || !onScroll(Math.sign(event.deltaY))) {
-          this.zoomBy(Math.exp(-clamp(event.deltaY, -100, 100) / 400), this.placeOf(event));
+          this.zoomBy(Math.exp(-clamp(event.deltaY, -100, 100) / 400), this.positionOf(event));
         }
       }, { passive: false });
     }
 
-    show(content, look) {
+    show(content, display) {
       this.content = content;
-      this.opacity = look.opacity;
-      this.grey = paint(content.grey, look.greys);
-      this.heat = content.heat && paint(content.heat, look.heats);
+      this.opacity = display.opacity;
+      this.grey = paint(content.grey, display.greyLut);
+      this.heat = content.heat && paint(content.heat, display.heatLut);
       this.draw();
     }
 
@@ -120,10 +99,10 @@ var LungLens = LungLens || {};
       this.draw();
     }
 
-    /** Zooms so that the given place stays where it is. */
-    zoomBy(factor, place = this.centre) {
-      const zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);
-      this.centre = this.centre.map((centre, axis) => place[axis] + ((centre - place[axis]) * this.zoom) / zoom);
+    /** Zooms so that the given position stays where it is. */
+    zoomBy(factor, position = this.centre) {
+      const zoom = clamp(this.zoom * factor, 1, MAX_ZOOM);
+      this.centre = this.centre.map((centre, axis) => position[axis] + ((centre - position[axis]) * this.zoom) / zoom);
       this.zoom = zoom;
       this.panBy(0, 0);
     }
@@ -141,7 +120,7 @@ var LungLens = LungLens || {};
       return { left: clientWidth / 2 - this.centre[0] * width, top: clientHeight / 2 - this.centre[1] * height, width, height };
     }
 
-    placeOf({ offsetX, offsetY }) {
+    positionOf({ offsetX, offsetY }) {
       const { left, top, width, height } = this.frame();
       return [clamp((offsetX - left) / width, 0, 1), clamp((offsetY - top) / height, 0, 1)];
     }
@@ -157,11 +136,11 @@ var LungLens = LungLens || {};
         last = event;
         if (start.button === 2 || start.shiftKey) onWindow(right, down);
         else if (this.zoom > 1) this.panBy(-right / width, -down / height);
-        else onPick(this.placeOf(event));
+        else onPick(this.positionOf(event));
       });
       listen("pointerup", (event) => {
         const moved = Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY);
-        if (start.button === 0 && moved < CLICK_SLACK_PX) onPick(this.placeOf(event));
+        if (start.button === 0 && moved < CLICK_SLACK_PX) onPick(this.positionOf(event));
       });
       listen("lostpointercapture", () => ended.abort());
     }
@@ -183,10 +162,10 @@ var LungLens = LungLens || {};
         context.drawImage(this.heat, left + x0 * width, top + y0 * height, (x1 - x0) * width, (y1 - y0) * height);
       }
       context.fillStyle = "#7fd4ff";
-      if (content.cross) {
+      if (content.crosshair) {
         context.globalAlpha = 0.4;
-        context.fillRect(left + content.cross[0] * width, top, 1, height);
-        context.fillRect(left, top + content.cross[1] * height, width, 1);
+        context.fillRect(left + content.crosshair[0] * width, top, 1, height);
+        context.fillRect(left, top + content.crosshair[1] * height, width, 1);
       }
       if (content.sides) {
         Object.assign(context, { globalAlpha: 1, font: "600 12px sans-serif", lineWidth: 3, lineJoin: "round" });
@@ -198,5 +177,5 @@ var LungLens = LungLens || {};
     }
   }
 
-  Object.assign(LungLens, { clamp, element, percent, greyPalette, heatPalette, paint, decodeView, Pane });
+  Object.assign(LungLens, { greyLut, heatLut, paint, decodeView, Pane });
 })();

@@ -1,9 +1,8 @@
-// What only a scan has: the other two planes, the score curve and the account of slices read.
+// What only a scan has: the other two planes and the score curve.
 "use strict";
-var LungLens = LungLens || {};
 
 (() => {
-  const { clamp, element, percent } = LungLens;
+  const { clamp, element } = LungLens;
   const PLANE_WIDTH = 384;
   const PLANE_HEIGHT = 256;
   const UNSCALED_ASPECT = 1.4; // roughly a chest, for pictures that say nothing of their spacing
@@ -20,11 +19,11 @@ var LungLens = LungLens || {};
       this.toScale = views.every((view) => view.depth_mm != null && view.width_mm && view.height_mm);
       const depths = views.map((view) => (this.toScale ? view.depth_mm : view.slice_index));
       this.length = depths.at(-1) - depths[0];
-      this.places = depths.map((depth) => (depth - depths[0]) / this.length);
+      this.positions = depths.map((depth) => (depth - depths[0]) / this.length);
     }
 
     /** The coronal plane at a height in the axial image, or the sagittal at a distance across it. */
-    cut(plane, at, mapOf) {
+    reformat(plane, at, mapOf) {
       const coronal = plane === "coronal";
       const line = (valueAt) => Uint8Array.from({ length: PLANE_WIDTH }, (_, column) => {
         const along = (column + 0.5) / PLANE_WIDTH;
@@ -48,9 +47,9 @@ var LungLens = LungLens || {};
     stack(lines) {
       const values = new Uint8Array(PLANE_WIDTH * PLANE_HEIGHT);
       for (let row = 0, above = 0; row < PLANE_HEIGHT; row++) {
-        const place = (row + 0.5) / PLANE_HEIGHT;
-        while (this.places[above + 1] < place) above++;
-        const share = (place - this.places[above]) / (this.places[above + 1] - this.places[above]);
+        const position = (row + 0.5) / PLANE_HEIGHT;
+        while (this.positions[above + 1] < position) above++;
+        const share = (position - this.positions[above]) / (this.positions[above + 1] - this.positions[above]);
         for (let column = 0; column < PLANE_WIDTH; column++) {
           values[row * PLANE_WIDTH + column] = (1 - share) * lines[above][column] + share * lines[above + 1][column];
         }
@@ -58,13 +57,12 @@ var LungLens = LungLens || {};
       return { width: PLANE_WIDTH, height: PLANE_HEIGHT, values };
     }
 
-    get basis() {
-      if (!this.toScale) return "not to scale";
-      return `from ${this.views.length} slices`;
+    get caption() {
+      return this.toScale ? `from ${this.views.length} slices` : "not to scale";
     }
   }
 
-  /** The position in a list of the number nearest to a target. */
+  /** The index of the number nearest to a target. */
   const nearest = (numbers, target) =>
     numbers.reduce((best, number, at) => (Math.abs(number - target) < Math.abs(numbers[best] - target) ? at : best), 0);
 
@@ -73,12 +71,12 @@ var LungLens = LungLens || {};
     const { slices } = data;
     const last = Math.max(1, (data.slice_count ?? slices.at(-1).index + 1) - 1);
     const scores = slices.map((slice) => slice.score);
-    const reach = Math.ceil(Math.max(1, ...scores.map(Math.abs)));
-    const low = Math.min(...scores) < 0 ? -reach : 0;
-    const mostImportant = Math.max(0, ...slices.map((slice) => slice.importance ?? 0));
+    const high = Math.ceil(Math.max(1, ...scores.map(Math.abs)));
+    const low = Math.min(...scores) < 0 ? -high : 0;
+    const maxImportance = Math.max(0, ...slices.map((slice) => slice.importance ?? 0));
     const mapped = new Set((data.views ?? []).filter((view) => view.maps.length).map((view) => view.slice_index));
     const x = (index) => `${(100 * index) / last}%`;
-    const y = (score) => `${(100 * (reach - score)) / (reach - low)}%`;
+    const y = (score) => `${(100 * (high - score)) / (high - low)}%`;
     const line = (kind, x1, y1, x2, y2) => element("svg:line", { class: kind, x1, y1, x2, y2 });
     const kindOf = (slice) => `read${slice.dropped ? " dropped" : ""}${mapped.has(slice.index) ? " mapped" : ""}`;
 
@@ -90,12 +88,12 @@ var LungLens = LungLens || {};
     const plot = element(
       "svg:svg",
       { role: "img", "aria-label": "Each slice's score, from head to feet", onpointerdown: pick, onpointermove: pick },
-      [low, (low + reach) / 2, reach].flatMap((score) => [
+      [low, (low + high) / 2, high].flatMap((score) => [
         line("rule", 0, y(score), "100%", y(score)),
         element("svg:text", { x: -8, y: y(score) }, String(score)),
       ]),
       slices.map((slice) => slice.importance > 0 &&
-        line("importance", x(slice.index), "100%", x(slice.index), `${100 - (45 * slice.importance) / mostImportant}%`)),
+        line("importance", x(slice.index), "100%", x(slice.index), `${100 - (45 * slice.importance) / maxImportance}%`)),
       slices.slice(1).map((slice, at) => line("trace", x(slices[at].index), y(scores[at]), x(slice.index), y(slice.score))),
       cursor,
       slices.map((slice) =>
@@ -107,7 +105,7 @@ var LungLens = LungLens || {};
       key("read", "slice score"),
       mapped.size && key("mapped", "has a heatmap"),
       slices.some((slice) => slice.dropped) && key("dropped", "dropped"),
-      mostImportant && key("importance", "importance"),
+      maxImportance && key("importance", "importance"),
     );
     return {
       node: element("figure", { class: "curve" }, plot, element("figcaption", {}, element("span", {}, "First slice"), keys, element("span", {}, "Last slice"))),
@@ -126,34 +124,5 @@ var LungLens = LungLens || {};
     ].filter(Boolean).join(" · ");
   }
 
-  /** Slice numbers from 1, as in "3–7, 9". */
-  function numbersOf(slices) {
-    const runs = [];
-    for (const { index } of slices) {
-      if (runs.at(-1)?.at(-1) === index) runs.at(-1)[1] = index + 1;
-      else runs.push([index + 1]);
-    }
-    return runs.map((run) => run.join("–")).join(", ");
-  }
-
-  /** The side panel's lines on what was read, the test and the votes. */
-  function scanAccount(data) {
-    const slices = data.slices ?? [];
-    const dropped = slices.filter((slice) => slice.dropped);
-    const muted = (text) => element("p", { class: "muted" }, text);
-    const voteRow = (vote) => element(
-      "tr", {},
-      element("td", {}, vote.model),
-      element("td", {}, vote.label ? data.label_texts[vote.label] : "Uncertain"),
-      element("td", { class: "number" }, vote.probabilities?.[vote.label] != null && percent(vote.probabilities[vote.label])),
-    );
-    return [
-      slices.length && [element("h3", {}, `${slices.length} of ${data.slice_count} slices read`), muted(`Slices ${numbersOf(slices)}.`)],
-      dropped.length && muted(`Dropped as outliers: ${numbersOf(dropped)}.`),
-      data.p != null && element("p", {}, "Signed-rank test: ", element("b", {}, `p = ${data.p.toPrecision(2)}`), ". This is not a probability of disease."),
-      data.votes?.length && [element("h3", {}, "Votes"), element("table", {}, data.votes.map(voteRow))],
-    ].flat();
-  }
-
-  Object.assign(LungLens, { Volume, nearest, scoreCurve, sliceCaption, scanAccount });
+  Object.assign(LungLens, { Volume, nearest, scoreCurve, sliceCaption });
 })();

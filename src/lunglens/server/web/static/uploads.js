@@ -1,119 +1,146 @@
-// Sending dropped or chosen files as a job, and showing how far it has come.
-"use strict";
+// Sending dropped or chosen files as a job, showing its progress, and cancelling it.
+import { address, httpError, request, sleep } from "./api.js";
+import { button, notify } from "./notices.js";
+import { refresh } from "./worklist.js";
 
-(() => {
-  const { element } = LungLens;
-  const POLL_MS = 400;
-  const MOST_LEFT_OUT_SHOWN = 50;
-  const byId = (id) => document.getElementById(id);
-  const count = (number, one, many) => `${number.toLocaleString()} ${number === 1 ? one : many}`;
+const { byId, element } = LungLens;
+const POLL_MS = 400;
+const STALL_MS = 1000; // a transfer that moves reports its progress many times in this while
+const MAX_LEFT_OUT_SHOWN = 50;
+const sending = new Set(); // uploads that would be lost with the page
 
-  // An address built on the origin holds no user name, which fetch would refuse.
-  LungLens.ask = async (path, method = "GET", body = undefined) => {
-    const response = await fetch(location.origin + path, {
-      method, body: JSON.stringify(body), headers: body && { "Content-Type": "application/json" },
-    });
-    const answer = response.status === 204 ? null : await response.json();
-    if (!response.ok) throw Object.assign(new Error(answer.detail), { status: response.status });
-    return answer;
-  };
+const count = (number, one, many) => `${number.toLocaleString()} ${number === 1 ? one : many}`;
+const tell = (level, text, details) => notify(level, text, { area: "uploads", details });
 
-  LungLens.notify = (tone, ...children) => {
-    const card = element("div", { class: `notice ${tone}` }, ...children);
-    card.append(element("button", { onclick: () => card.remove() }, "Dismiss"));
+class Upload {
+  #transfer = new XMLHttpRequest(); // unlike fetch, it reports how much has been sent
+  #allSent = false;
+  #cancelling = false;
+  #text = element("p");
+  #bar = element("progress", { "aria-label": "Progress" });
+  #cancelButton = button("Cancel", () => this.#setCancelling(true));
+
+  /** `files` are [name, File] pairs. */
+  async run(files) {
+    const card = element("div", { class: "notice" }, this.#text, this.#bar, element("span", { class: "buttons" }, this.#cancelButton));
+    this.#text.textContent = `Sending ${count(files.length, "file", "files")}`;
     byId("uploads").prepend(card);
-    return card;
-  };
-
-  // Unlike fetch, XMLHttpRequest reports how much has been sent.
-  function post(request, files, bar) {
-    const form = new FormData();
-    files.forEach(([name, file]) => form.append("files", file, name));
-    const kind = byId("read-as").value;
-    return new Promise((resolve, reject) => {
-      request.open("POST", `${location.origin}/api/jobs${kind && `?kind=${kind}`}`);
-      request.responseType = "json";
-      request.upload.onprogress = (event) => { bar.value = event.loaded / event.total; };
-      request.onload = () => (request.status === 202 ? resolve(request.response) : reject(new Error(request.response?.detail)));
-      request.onerror = () => reject(new Error("The upload did not reach the server, or is past its size limit."));
-      request.onabort = () => reject(Object.assign(new Error(), { status: 404 }));
-      request.send(form);
-    });
+    try {
+      const job = await this.#send(files);
+      const finished = job && await this.#follow(job);
+      if (finished) summarise(finished);
+      else tell("warn", "The upload was cancelled.");
+    } catch (error) {
+      tell("bad", error.message);
+    }
+    card.remove();
+    refresh();
   }
 
-  async function follow(job, text, bar) {
-    while (job.state !== "done") {
-      text.textContent = job.total ? `Screened ${job.screened} of ${job.total}` : "Waiting to be screened";
-      if (job.total) bar.value = job.screened / job.total;
-      else bar.removeAttribute("value");
-      await new Promise((resume) => setTimeout(resume, POLL_MS));
-      // The job outlasts a restart of the server, so only its removal ends the wait.
-      job = await LungLens.ask(`/api/jobs/${job.id}`).catch((error) => {
-        if (error.status) throw error;
-        return job;
-      });
+  /** Returns the job, or null if the transfer was cancelled. */
+  #send(files) {
+    const [transfer, form, kind] = [this.#transfer, new FormData(), byId("read-as").value];
+    files.forEach(([name, file]) => form.append("files", file, name));
+    sending.add(this);
+    return new Promise((resolve, reject) => {
+      transfer.open("POST", address(`jobs${kind && `?kind=${kind}`}`));
+      transfer.responseType = "json";
+      transfer.upload.onprogress = ({ loaded, total }) => {
+        this.#bar.value = loaded / total;
+        this.#allSent = loaded === total;
+        this.#abortIfCancelling();
+      };
+      transfer.onload = () => (transfer.status === 202 ? resolve(transfer.response) : reject(httpError(transfer.status, transfer.response)));
+      transfer.onerror = () => reject(new Error("The upload did not reach the server, or is past its size limit."));
+      transfer.onabort = () => resolve(null);
+      transfer.send(form);
+    }).finally(() => sending.delete(this));
+  }
+
+  // Once the last byte is out, the server makes a job even if nobody waits for its id. So a transfer is
+  // broken off only while it is known to be unfinished; otherwise its job is cancelled.
+  #abortIfCancelling() {
+    if (this.#cancelling && !this.#allSent) this.#transfer.abort();
+  }
+
+  #setCancelling(cancelling) {
+    this.#cancelling = this.#cancelButton.disabled = cancelling;
+    if (!cancelling) return;
+    this.#text.textContent = "Cancelling…";
+    setTimeout(() => this.#abortIfCancelling(), STALL_MS);
+  }
+
+  /** Returns the finished job, or null if it was cancelled, here or elsewhere. */
+  async #follow(job) {
+    while (this.#cancelling || job.state !== "done") {
+      const cancelling = this.#cancelling;
+      try {
+        if (cancelling) return await request("POST", `jobs/${job.id}/cancel`);
+        this.#showProgress(job);
+        await sleep(POLL_MS);
+        job = await request("GET", `jobs/${job.id}`);
+      } catch (error) { // a job outlasts a restart of the server, so only its removal ends the wait
+        if (error.status === 404) return null;
+        if (!cancelling) continue;
+        tell("bad", `The upload was not cancelled. ${error.message}`);
+        this.#setCancelling(false);
+      }
     }
     return job;
   }
 
-  function report({ total, left_out: leftOut }) {
-    const reasons = leftOut.length > 0 && element(
-      "details", {}, element("summary", {}, `${count(leftOut.length, "file", "files")} left out`),
-      element("ul", {}, ...leftOut.slice(0, MOST_LEFT_OUT_SHOWN).map((file) => element("li", {}, element("code", {}, file.source), ` ${file.reason}`))),
-    );
-    byId("uploads").querySelector(".good")?.remove();
-    const summary = total ? `${count(total, "study", "studies")} added.` : "No study was found.";
-    LungLens.notify(total ? "good" : "warn", element("p", {}, summary), reasons);
+  #showProgress({ screened, total }) {
+    this.#text.textContent = total ? `Screened ${screened} of ${total}` : "Waiting to be screened";
+    if (total) this.#bar.value = screened / total;
+    else this.#bar.removeAttribute("value");
   }
+}
 
-  async function upload(files) {
-    if (!files.length) return;
-    const request = new XMLHttpRequest();
-    let job = null;
-    const cancel = () => (job ? LungLens.ask(`/api/jobs/${job.id}`, "DELETE") : request.abort());
-    const [text, bar] = [element("p", {}, `Sending ${count(files.length, "file", "files")}`), element("progress", { "aria-label": "Progress" })];
-    const card = element("div", { class: "notice" }, text, bar, element("button", { onclick: cancel }, "Cancel"));
-    byId("uploads").prepend(card);
-    try {
-      job = await post(request, files, bar);
-      report(await follow(job, text, bar));
-    } catch (error) {
-      if (error.status !== 404) LungLens.notify("bad", element("p", {}, error.message));
-    }
-    card.remove();
-    LungLens.refresh();
-  }
+function summarise({ total, left_out: leftOut }) {
+  const items = leftOut.slice(0, MAX_LEFT_OUT_SHOWN).map(({ source, reason }) => element("li", {}, element("code", {}, source), ` ${reason}`));
+  const details = leftOut.length > 0 && element(
+    "details", {}, element("summary", {}, `${count(leftOut.length, "file", "files")} left out`),
+    element("ul", {}, items, leftOut.length > items.length && element("li", {}, `and ${(leftOut.length - items.length).toLocaleString()} more`)),
+  );
+  byId("uploads").querySelector(".good:not(:has(details))")?.remove();
+  tell(total ? "good" : "warn", total ? `${count(total, "study", "studies")} added.` : "No study was found.", details);
+}
 
-  async function filesUnder(entry) {
-    if (entry.isFile) return [[entry.fullPath, await new Promise((resolve, reject) => entry.file(resolve, reject))]];
-    const [reader, found] = [entry.createReader(), []];
-    for (;;) { // a folder is listed 100 entries at a time
-      const entries = await new Promise((resolve, reject) => reader.readEntries(resolve, reject));
-      if (!entries.length) return found.flat(2);
-      found.push(await Promise.all(entries.map(filesUnder)));
-    }
-  }
+function upload(files) {
+  if (files.length) new Upload().run(files);
+  else tell("warn", "No file was found.");
+}
 
-  for (const name of ["files", "folder"]) {
-    const input = byId(name);
-    byId(`add-${name}`).addEventListener("click", () => input.click());
-    input.addEventListener("change", () => {
-      upload([...input.files].map((file) => [file.webkitRelativePath || file.name, file]));
-      input.value = "";
-    });
+async function filesUnder(entry) {
+  if (entry.isFile) return [[entry.fullPath, await new Promise((resolve, reject) => entry.file(resolve, reject))]];
+  const [reader, found] = [entry.createReader(), []];
+  for (;;) { // a folder is listed 100 entries at a time
+    const entries = await new Promise((resolve, reject) => reader.readEntries(resolve, reject));
+    if (!entries.length) return found.flat(2);
+    found.push(await Promise.all(entries.map(filesUnder)));
   }
-  document.addEventListener("dragover", (event) => {
-    event.preventDefault();
-    document.body.classList.toggle("dropping", event.dataTransfer.types.includes("Files"));
+}
+
+for (const name of ["files", "folder"]) {
+  const input = byId(name);
+  byId(`add-${name}`).addEventListener("click", () => input.click());
+  input.addEventListener("change", () => {
+    upload([...input.files].map((file) => [file.webkitRelativePath || file.name, file]));
+    input.value = "";
   });
-  document.addEventListener("dragleave", (event) => event.relatedTarget || document.body.classList.remove("dropping"));
-  document.addEventListener("drop", (event) => {
-    event.preventDefault();
-    document.body.classList.remove("dropping");
-    const dropped = [...event.dataTransfer.items].filter((item) => item.kind === "file").map((item) => {
-      const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
-      return entry ? filesUnder(entry) : [[file.name, file]];
-    });
-    Promise.all(dropped).then((files) => upload(files.flat()), (error) => LungLens.notify("bad", element("p", {}, error.message)));
+}
+addEventListener("beforeunload", (event) => sending.size && event.preventDefault());
+document.addEventListener("dragover", (event) => {
+  event.preventDefault();
+  document.body.classList.toggle("dropping", event.dataTransfer.types.includes("Files"));
+});
+document.addEventListener("dragleave", (event) => event.relatedTarget || document.body.classList.remove("dropping"));
+document.addEventListener("drop", (event) => {
+  event.preventDefault();
+  document.body.classList.remove("dropping");
+  const dropped = [...event.dataTransfer.items].filter((item) => item.kind === "file").map((item) => {
+    const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
+    return entry ? filesUnder(entry) : [[file.name, file]];
   });
-})();
+  if (dropped.length) Promise.all(dropped).then((files) => upload(files.flat()), (error) => tell("bad", error.message));
+});

@@ -1,0 +1,57 @@
+// The model's answer, as the viewer's side panel gives it.
+"use strict";
+
+(() => {
+  const { KINDS, definitions, element, fileName, percent } = LungLens;
+
+  /** Slice numbers from 1, as in "3–7, 9". */
+  function sliceRanges(slices) {
+    const runs = [];
+    for (const { index } of slices) {
+      if (runs.at(-1)?.at(-1) === index) runs.at(-1)[1] = index + 1;
+      else runs.push([index + 1]);
+    }
+    return runs.map((run) => run.join("–")).join(", ");
+  }
+
+  /** The side panel's lines on what was read, the test and the votes. */
+  function scanSummary(data) {
+    const slices = data.slices ?? [];
+    const dropped = slices.filter((slice) => slice.dropped);
+    const muted = (text) => element("p", { class: "muted" }, text);
+    const voteRow = (vote) => element(
+      "tr", {},
+      element("td", {}, vote.model),
+      element("td", {}, vote.label ? data.label_texts[vote.label] : "Uncertain"),
+      element("td", { class: "number" }, vote.probabilities?.[vote.label] != null && percent(vote.probabilities[vote.label])),
+    );
+    return [
+      slices.length && [element("h3", {}, `${slices.length} of ${data.slice_count} slices read`), muted(`Slices ${sliceRanges(slices)}.`)],
+      dropped.length && muted(`Dropped as outliers: ${sliceRanges(dropped)}.`),
+      data.p != null && element("p", {}, "Signed-rank test: ", element("b", {}, `p = ${data.p.toPrecision(2)}`), ". This is not a probability of disease."),
+      data.votes?.length && [element("h3", {}, "Votes"), element("table", {}, data.votes.map(voteRow))],
+    ].flat();
+  }
+
+  function answerPanel(data) {
+    const bar = ([label, probability]) => element(
+      "label", { class: `probability${data.possible.includes(label) ? " possible" : ""}` },
+      element("span", {}, data.label_texts[label]),
+      element("b", {}, percent(probability)),
+      element("progress", { value: probability }),
+    );
+    const identifiers = [["Source", data.source], ["Id", data.id], ["Study UID", data.study_uid], ["Series UID", data.series_uid], ["Instance UID", data.instance_uid]];
+    return element(
+      "section", { class: `answer ${data.group}` },
+      element("p", { class: "name" }, element("span", { class: "badge" }, data.group_text), " ", [KINDS[data.kind], fileName(data.source)].filter(Boolean).join(" · ")),
+      element("h2", {}, data.headline.split(" ").flatMap((word) => [element("span", {}, word), " "])),
+      element("p", {}, data.reason),
+      data.notes.map((note) => element("p", { class: "notice warn" }, note)),
+      Object.entries(data.probabilities ?? {}).map(bar),
+      scanSummary(data),
+      element("details", {}, element("summary", {}, "Source and identifiers"), definitions(identifiers.filter(([, text]) => text))),
+    );
+  }
+
+  LungLens.answerPanel = answerPanel;
+})();

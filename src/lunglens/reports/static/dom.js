@@ -1,0 +1,36 @@
+// What every script of the report and the web app builds on. It loads first, and makes their namespace.
+"use strict";
+var LungLens = {};
+
+(() => {
+  const KINDS = { xray: "X-ray", "ct-slice": "CT slice", "ct-scan": "CT scan" };
+
+  const byId = (id) => document.getElementById(id);
+  const fileName = (source) => source.split(/[\\/]/).filter(Boolean).at(-1) ?? source;
+  const isShortcut = (event) => event.ctrlKey || event.metaKey || event.altKey; // these are the browser's
+  const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+
+  /** Builds an element. Children that are strings become text, never markup. */
+  function element(name, attributes = {}, ...children) {
+    const node = name.startsWith("svg:")
+      ? document.createElementNS("http://www.w3.org/2000/svg", name.slice(4))
+      : document.createElement(name);
+    for (const [key, value] of Object.entries(attributes)) {
+      if (key.startsWith("on")) node.addEventListener(key.slice(2), value);
+      else node.setAttribute(key, value);
+    }
+    node.append(...children.flat().filter(Boolean));
+    return node;
+  }
+
+  /** A whole percentage that never rounds to certainty. */
+  function percent(probability) {
+    const whole = Math.round(100 * probability);
+    return { 0: "<1%", 100: ">99%" }[whole] ?? `${whole}%`;
+  }
+
+  const definitions = (pairs, attributes = {}) =>
+    element("dl", attributes, pairs.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]));
+
+  Object.assign(LungLens, { KINDS, byId, fileName, isShortcut, clamp, element, percent, definitions });
+})();
