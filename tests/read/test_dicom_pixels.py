@@ -157,6 +157,12 @@ def test_compression_by_pydicom(tmp_path, syntax):
         ("dcmcjpeg +el", 0),
         ("dcmcjpls", 0),
         ("dcmcjpeg +eb +q 100", 3),
+        ("dcmcjpeg +ee +q 100", 1),
+        ("dcmcjpeg +es +q 100", 1),
+        ("dcmcjpeg +ep +q 100", 1),
+        ("dcmcjpeg +ee +be +q 100", 3),
+        ("dcmcjpeg +es +be +q 100", 3),
+        ("dcmcjpeg +ep +be +q 100", 3),
     ],
 )
 def test_every_encoding_that_dcmtk_writes(tmp_path, command, within):
@@ -183,13 +189,6 @@ def test_negative_values_survive_each_codec(tmp_path, command):
     source = write_dicom(tmp_path / "source", dataset)
     subprocess.run([program(name), *options, source, tmp_path / "x"], check=True)
     np.testing.assert_array_equal(open_study(tmp_path / "x").image(), HU[0])
-
-
-def test_twelve_bit_jpeg_names_its_decoder(tmp_path):
-    source = write_dicom(tmp_path / "source", twelve(DEEP))
-    subprocess.run([program("dcmcjpeg"), "+ee", source, tmp_path / "x"], check=True)
-    with pytest.raises(ReadError, match="pylibjpeg-libjpeg"):
-        open_study(tmp_path / "x").image()
 
 
 def test_a_meta_group_without_preamble(tmp_path):
