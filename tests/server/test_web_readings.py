@@ -280,3 +280,13 @@ def test_a_reading_given_while_the_server_restarts_can_be_saved_afterwards(page,
         page.click("text=Try again")
         saved(page, "covid")
         assert readings(server) == {"a.png": "covid"}
+
+
+def test_a_double_click_dismisses_one_failure_only(names, app, server):
+    app.route(READING, lambda route: route.abort())
+    for name in names[:2]:
+        shows(app, name)
+        app.keyboard.type(COVID + "j")
+    expect(app.get_by_role("alert")).to_have_count(2)
+    app.get_by_role("button", name="Dismiss").last.dblclick(delay=60)
+    expect(app.get_by_role("alert")).to_have_count(1)

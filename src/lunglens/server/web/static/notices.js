@@ -1,7 +1,8 @@
 // Messages below the worklist.
 const { byId, element } = LungLens;
 
-export const button = (text, onclick) => element("button", { onclick }, text);
+// The second click of a double click would land on whichever message has moved into the place.
+export const button = (text, action) => element("button", { onclick: (event) => event.detail > 1 || action() }, text);
 
 /** Shows a message until it is dismissed, and returns its element. `level` is good, warn or bad. */
 export function notify(level, text, { area = "notices", details, onRetry, onDismiss } = {}) {
