@@ -94,3 +94,26 @@ def test_a_score_that_is_no_number_costs_one_row(model, monkeypatch):
     assert (first.status, first.probabilities) == ("error", None)
     assert [each.probabilities for each in others] == [each.probabilities for each in sound[1:]]
     assert all(each.evidence.views[0].maps for each in others)
+
+
+@pytest.mark.parametrize("given_as", [list, iter])
+def test_any_mix_of_inputs_gives_one_result_each_in_order(model, tmp_path, given_as):
+    film = phantoms.write_dicom(tmp_path / "z.dcm", phantoms.xray_dataset())
+    picture = phantoms.write_picture(tmp_path / "a.png", phantoms.xray())
+    scan = phantoms.write_series(tmp_path / "scan", phantoms.ct_datasets(phantoms.ct(6, 16)))
+    (scout,) = phantoms.ct_datasets(
+        phantoms.ct(1, 16), ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]
+    )
+    array = phantoms.xray()
+    results = model.screen(given_as([scan, film, picture, array, scout, film, array, scan]))
+    names = [scan, film, picture, "array", "dataset", film, "array", scan]
+    assert [result.source for result in results] == list(map(str, names))
+    assert len({result.id for result in results}) == len(names)
+    assert (results[4].status, len(results.left_out)) == ("refused", 1)
+
+
+def test_an_array_among_a_scans_files_does_not_part_them(model, tmp_path):
+    phantoms.write_series(tmp_path, phantoms.ct_datasets(phantoms.ct(6, 16)))
+    files = sorted(tmp_path.iterdir())
+    results = model.screen([*files[:3], phantoms.xray(), *files[3:]])
+    assert [result.source for result in results] == [str(tmp_path), "array"]

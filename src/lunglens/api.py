@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Iterable, Iterator
+from heapq import merge
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,6 +15,7 @@ from lunglens.isolation import Workers
 from lunglens.models.map_method import MapMethod
 from lunglens.models.spec import ModelSpec
 from lunglens.read.files import failed
+from lunglens.read.finding import Search, no_study, with_distinct_ids
 from lunglens.read.memory import ARRAY_SOURCE
 from lunglens.result import Result
 from lunglens.screening import Screener
@@ -91,7 +93,7 @@ class Model:
         self, sources: Sources, kind: Kind | None, units: Units | None, left: list[LeftOut] | None
     ) -> Iterator[Result]:
         def studies() -> Iterator[Study | Rejected]:
-            for found in _find(sources, kind, units, self._screener.workers):
+            for found in with_distinct_ids(_find(sources, kind, units, self._screener.workers)):
                 if not isinstance(found, LeftOut):
                     yield found
                 elif left is not None:
@@ -146,18 +148,46 @@ def _find(
     sources: Any, kind: Kind | None, units: Units | None, workers: Workers
 ) -> Iterator[Study | Rejected | LeftOut]:
     single = isinstance(sources, str | os.PathLike | np.ndarray) or hasattr(sources, "iterall")
-    paths = []
+    # Paths are searched together, since a scan's files may come one by one. Only a generator's
+    # array or data set ends the search, so that its result need not wait.
+    is_lazy = not isinstance(sources, list | tuple)
+    gathered: list[Any] = []
     for source in [sources] if single else sources:
-        if isinstance(source, str | os.PathLike):
-            paths.append(Path(source))  # found together, since a scan's files may come one by one
-            continue
-        yield from read.find_studies(paths, kind=kind, workers=workers)
-        paths = []
-        if not isinstance(source, np.ndarray):
-            yield read.study_from_dataset(source, kind=kind)
-            continue
-        try:
-            yield read.study_from_array(source, kind=kind, units=units)
-        except ReadError as error:
-            yield failed(ARRAY_SOURCE, error)
-    yield from read.find_studies(paths, kind=kind, workers=workers)
+        gathered.append(source)
+        if is_lazy and not _is_path(source):
+            yield from _in_order(gathered, kind, units, workers)
+            gathered = []
+    yield from _in_order(gathered, kind, units, workers)
+
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _in_order(
+    sources: list[Any], kind: Kind | None, units: Units | None, workers: Workers
+) -> Iterator[Study | Rejected | LeftOut]:
+    places = [place for place, source in enumerate(sources) if _is_path(source)]
+    search = Search([Path(sources[place]) for place in places], kind, workers)
+    on_disk = ((places[index], found) for index, found in search.by_input())
+    in_memory = (
+        (place, found)
+        for place, source in enumerate(sources)
+        if not _is_path(source)
+        for found in _from_memory(source, kind, units)
+    )
+    return (found for _, found in merge(on_disk, in_memory, key=lambda pair: pair[0]))
+
+
+def _from_memory(
+    source: Any, kind: Kind | None, units: Units | None
+) -> Iterator[Study | Rejected | LeftOut]:
+    if not isinstance(source, np.ndarray):
+        yield (found := read.study_from_dataset(source, kind=kind))
+        if isinstance(found, LeftOut):
+            yield no_study(found.source, found)
+        return
+    try:
+        yield read.study_from_array(source, kind=kind, units=units)
+    except ReadError as error:
+        yield failed(ARRAY_SOURCE, error)

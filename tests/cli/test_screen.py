@@ -61,6 +61,16 @@ def test_the_table_names_bad_and_left_out_files_and_a_rerun_skips_its_own_output
     assert not Path("lunglens-results/heatmaps").exists()
 
 
+def test_every_path_gets_its_row_and_a_folder_called_earlier_is_read(screen, tmp_path):
+    write_films(tmp_path / "earlier", 1)
+    Path("empty").mkdir()
+    paths = [str(Path("earlier/film-0.png")), "empty", str(Path("earlier/film-0.png"))]
+    status, _, _ = screen(*paths, "--out", ".")
+    assert (status, sources_in(".")) == (1, paths)
+    screen(".", "--out", ".")
+    assert sources_in(".") == paths[:1]
+
+
 def test_many_studies_get_a_line_each(screen, tmp_path):
     _, out, _ = screen(write_films(tmp_path / "in", 60), "--no-heatmap")
     assert out.count("film-") == 50

@@ -85,7 +85,7 @@ def test_thick_coronal_planes_are_resampled_to_square_pixels(tmp_path):
 def test_only_the_slices_asked_for_are_decoded(tmp_path, monkeypatch):
     dataset, calls = enhanced_ct_dataset(CT), []
     dataset.compress(uid.RLELossless)
-    for name in ("_stored", "read_dicom"):
+    for name in ("stored_values", "read_dicom"):
         real = getattr(dicom_pixels, name)
         spy = lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k)  # noqa: E731
         monkeypatch.setattr(dicom_pixels, name, spy)
@@ -93,7 +93,7 @@ def test_only_the_slices_asked_for_are_decoded(tmp_path, monkeypatch):
     assert calls == []
     for index in (9, 2):
         np.testing.assert_array_equal(next(study.slices([index])), CT[index])
-    assert calls == ["read_dicom", "_stored", "_stored"]
+    assert calls == ["read_dicom", "stored_values", "stored_values"]
 
 
 def test_gantry_tilt_is_read_and_noted(tmp_path):
@@ -132,7 +132,7 @@ def test_a_file_copied_twice_counts_once(tmp_path):
 
 
 def two_acquisitions(second_number, shift_mm=0):
-    same = {"SeriesInstanceUID": "1.2.3", "StudyInstanceUID": "1.2"}
+    same = {"SeriesInstanceUID": "1.2.3", "StudyInstanceUID": "1.2", "FrameOfReferenceUID": "1.2.4"}
     second = ct_datasets(OTHER, AcquisitionNumber=second_number, **same)
     for dataset in second:
         dataset.ImagePositionPatient[2] += shift_mm

@@ -1,5 +1,6 @@
 import os
 import zipfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -63,20 +64,39 @@ def test_a_pipe_is_never_opened(folder):
     assert "pipe" in only_error_beside_the_good_file(folder)
 
 
-def test_overlapping_paths_read_a_file_once(folder):
+def test_overlapping_paths_each_give_their_study(folder):
     file = folder / "good.png"
     for paths in ((folder, file), (file, folder), (file, file), (folder, folder / "../in")):
-        assert [len(part) for part in found(*paths)] == [1, 0, 1]
+        (first, second), *others = found(*paths)
+        assert (first.id != second.id, others) == (True, [[], []])
+
+
+@posix_only
+def test_a_link_to_a_folder_that_was_read_is_not_followed(folder):
+    (folder.parent / "link").symlink_to(folder)
+    assert [len(part) for part in found(folder.parent)] == [1, 0, 1]
 
 
 def test_documents_and_earlier_results_are_no_input(folder):
-    write_zip(folder / "a.zip", write_picture(folder / "heatmaps/a.png", XRAY).parent).rename(
-        folder / "labels.xlsx"
-    )
+    own = write_picture(folder / "heatmaps/good-0123456789ab-covid.png", XRAY)
+    write_zip(folder / "a.zip", own.parent).rename(folder / "labels.xlsx")
     for name in (".lunglens-journal", "results.csv", "LICENSE"):
         (folder / name).write_text("text")
-    studies, rejected, left_out = found(folder)
-    assert (len(studies), rejected, len(left_out)) == (1, [], 2)
+    for path in (folder, write_zip(folder.parent / "all.zip", folder)):
+        studies, rejected, left_out = found(path)
+        assert (len(studies), rejected, len(left_out)) == (1, [], 2)
+    assert not found(own.parent)[0]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_users_folder_is_read_whatever_its_name(folder, zipped):
+    names = ["earlier", "heatmaps", "dicom-results", "report-images", ".export", "lockfile"]
+    for name in [*names, ".ipynb_checkpoints", "@eaDir"]:
+        write_picture(folder / name / "a.png", XRAY)
+    (folder / ".lunglens-journal").touch()
+    studies, rejected, _ = found(write_zip(folder.parent / "x.zip", folder) if zipped else folder)
+    read = {Path(study.source).parent.name for study in studies}
+    assert (read - {"in", "x.zip"}, rejected) == (set(names), [])
 
 
 @pytest.mark.parametrize("name", ["../up.png", "/root.png", "C:\\drive.png", "a\\..\\..\\b.png"])

@@ -60,12 +60,16 @@ def test_formulas_stay_text(tmp_path, text):
     assert spreadsheet_text(-0.5) == "-0.5"
 
 
-def test_earlier_results_move_aside_whole(tmp_path):
-    for name in "abc":
+def test_earlier_results_move_aside_whole_and_the_users_files_stay(tmp_path):
+    ids, mine = [letter * 12 for letter in "abc"], tmp_path / "heatmaps/mine.png"
+    for name in ids:
         write_folder(tmp_path, [xray(name)])
+        if name == ids[1]:
+            mine.write_text("mine")
     folders = [*sorted(tmp_path.glob("earlier/*")), tmp_path]
-    assert [rows_of(folder)[0]["id"] for folder in folders] == list("abc")
+    assert [rows_of(folder)[0]["id"] for folder in folders] == ids
     assert all((folder / rows_of(folder)[0]["heatmap"]).is_file() for folder in folders)
+    assert mine.read_text() == "mine"
 
 
 def test_files_that_are_not_ours_are_left_alone(tmp_path):

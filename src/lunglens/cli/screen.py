@@ -195,20 +195,23 @@ def _find(
 ) -> tuple[Iterator[Found], int | None]:
     """Return all that is found, and the number of studies if known. There is at least one."""
     from lunglens.read import find_studies
+    from lunglens.read.finding import is_no_study
 
     require_any(paths)
-    found = left_out.passing(find_studies(paths, kind=kind, workers=workers))
+    found = left_out.passing(find_studies(paths, kind=kind, workers=workers, row_for_each=True))
     ahead: list[Found] = []
-    studies, enough = 0, MOST_COUNTED if sys.stderr.isatty() else 1
+    rows, has_study, enough = 0, False, MOST_COUNTED if sys.stderr.isatty() else 1
     for entry in found:
         ahead.append(entry)
-        studies += not isinstance(entry, LeftOut)
-        if studies == enough:
+        if not isinstance(entry, LeftOut):
+            rows += 1
+            has_study |= not is_no_study(entry)
+        if has_study and rows >= enough:
             return chain(ahead, found), None
-    if not studies:
+    if not has_study:
         left_out.mention()
         raise UsageError(f"found no X-ray or CT study in {', '.join(map(str, paths))}.")
-    return iter(ahead), studies
+    return iter(ahead), rows
 
 
 def _announce(folder: "ResultsFolder") -> None:

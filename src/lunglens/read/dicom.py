@@ -1,17 +1,21 @@
 """Which studies a set of DICOM files makes."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lunglens.errors import ReadError
 from lunglens.read.dicom_ahead import Ahead
 from lunglens.read.dicom_decoders import CtDecoder, ReslicingDecoder, XrayDecoder
-from lunglens.read.dicom_header import Frame, Header, read_frames
+from lunglens.read.dicom_header import Frame, read_frames
+from lunglens.read.dicom_identity import Person
+from lunglens.read.dicom_likeness import Thumbnails
+from lunglens.read.dicom_series import Series, regroup
 from lunglens.read.dicom_stacks import (
     Stack,
     directions,
@@ -20,66 +24,122 @@ from lunglens.read.dicom_stacks import (
     spacing_notes,
     stacks,
 )
-from lunglens.read.dicom_triage import technique, why_left_out, why_refused
-from lunglens.read.files import File, Found, failed, or_failed, reading, short_id
+from lunglens.read.dicom_triage import (
+    DOSE_REPORT,
+    FEWEST_IN_SCAN,
+    is_dose_page,
+    technique,
+    why_left_out,
+    why_no_slices,
+    why_refused,
+)
+from lunglens.read.files import COPY_OF, File, Found, Place, failed, or_failed, reading, short_id
 from lunglens.read.limits import check_size
 from lunglens.read.orientation import FEWEST_PLANES, Turn
 from lunglens.read.scans import as_kind
-from lunglens.study import Decoder, Geometry, Kind, LeftOut, Rejected, Study, Units
+from lunglens.study import Decoder, Geometry, Kind, LeftOut, Rejected, Study
+
+if TYPE_CHECKING:
+    from lunglens.isolation import Workers
+
+AMBIGUOUS = (
+    "These images leave blank what tells apart the people who share their UIDs; "
+    "export each person to a folder of their own."
+)
+UNASSIGNED = "Some slices could not be told from those of another person with the same UIDs."
 
 
 class DicomCollector:
     """Takes files in any order. X-rays come back at once, series when all files are in."""
 
-    def __init__(self, kind: Kind | None) -> None:
-        self._kind = kind
+    def __init__(self, kind: Kind | None, workers: "Workers | None" = None) -> None:
+        self._kind, self._workers = kind, workers
         self._series: dict[Hashable, list[Frame]] = defaultdict(list)
-        self._broken_in_series: Counter[Hashable] = Counter()
-        self.broken_in_folder: Counter[str] = Counter()  # files whose series is unknown
+        # Unreadable files, by their series or, if that is unknown, by their folder.
+        self.broken: dict[Hashable, set[str]] = defaultdict(set)
+        self._broken_nearby: dict[str, set[str]] = defaultdict(set)  # the former, by folder
 
-    def add(self, file: File, frames: Ahead = None) -> Iterator[Found]:
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._series)
+
+    def add(self, file: File, place: Place, frames: Ahead = None) -> Iterator[Found]:
         try:
             with reading():
-                yield from self._add(frames or read_frames(file))
+                frames = frames or read_frames(file)
+                frames[0].header.place = place
+                yield from self._add(frames)
         except ReadError as error:
-            self.broken_in_folder[file.folder] += 1
+            self.broken[file.folder].add(file.source)
             yield failed(file.source, error)
 
-    def finish(self) -> Iterator[Found]:
-        scanned = {
-            frames[0].header.study_uid
-            for frames in self._series.values()
-            if technique(frames[0].header) == "ct" and sum(map(is_placed, frames)) > 1
-        }
-        for key in list(self._series):
-            frames = self._series.pop(key)
-            folders = {frame.header.file.folder for frame in frames}
-            broken = self._broken_in_series[key] + sum(self.broken_in_folder[f] for f in folders)
-            beside_scan = frames[0].header.study_uid in scanned - {""}
-            for found in _series_studies(frames, self._kind, beside_scan):
-                if isinstance(found, Study) and found.kind != "xray":
-                    yield from as_kind(found, self._kind, broken)
-                else:
-                    yield found
+    def finish(self) -> list[tuple[Place, Found]]:
+        """Return what the series make, in order, each at the place of its first file."""
+        stated = (self._series.pop(key) for key in list(self._series))
+        all_series = list(regroup(stated, self._workers, join=self._kind != "ct-slice"))
+        scanned: dict[str, set[Person]] = defaultdict(set)
+        for series in filter(_is_scan, all_series):
+            scanned[series.frames[0].header.study_uid].add(series.frames[0].header.person)
+        scanned.pop("", None)
+        placed = []
+        for series in all_series:
+            first = series.frames[0].header
+            beside_scan = any(map(first.person.can_be, scanned.get(first.study_uid, ())))
+            places = {frame.header.file.source: frame.header.place for frame in series.frames}
+            for found in self._studies(series, beside_scan):
+                files = found.files if isinstance(found, Study) else (found.source,)
+                place = min(places.get(file, first.place) for file in files)
+                if self._kind == "ct-slice" and place.input == first.place.input:
+                    place = first.place  # head first, not by name
+                placed.append((place, found))
+        return sorted(placed, key=lambda pair: pair[0][:2])
+
+    def _studies(self, series: Series, beside_scan: bool) -> Iterator[Found]:
+        if series.is_ambiguous:
+            yield _failed(series.frames, AMBIGUOUS)
+            return
+        headers = [frame.header for frame in series.frames]
+        keys = {header.series_key for header in headers}
+        folders = {header.file.folder for header in headers}
+        broken = set[str]().union(*(self.broken.get(key, ()) for key in (*keys, *folders)))
+        if len(keys) > 1:  # each slice has UIDs of its own, and so has a broken one
+            broken.update(*(self._broken_nearby[folder] for folder in folders))
+        thumbnails = Thumbnails(self._workers)
+        for found in _series_studies(series.frames, self._kind, beside_scan, thumbnails):
+            if isinstance(found, Study) and found.kind != "xray":
+                missing = (UNASSIGNED,) * (series.may_lack_slices and found.slice_count > 1)
+                yield from as_kind(replace(found, missing=missing), self._kind, len(broken))
+            else:
+                yield found
 
     def _add(self, frames: list[Frame]) -> Iterator[Found]:
         header = frames[0].header
         if reason := why_left_out(header):
             yield LeftOut(source=header.file.source, reason=reason)
-            return
-        if header.fault and not header.series_uid:
+        elif header.fault and not header.series_uid:
             raise ReadError(header.fault)
-        key = (header.patient, header.study_uid, header.series_uid or header.file.folder)
-        if header.fault and technique(header) != "other":
-            self._broken_in_series[key] += 1
+        elif header.fault and technique(header) != "other":
+            self.broken[header.series_key].add(header.file.source)
+            self._broken_nearby[header.file.folder].add(header.file.source)
             yield failed(header.file.source, header.fault, header.origin())
         elif technique(header) == "xray":
             yield _xray(frames, self._kind)
         else:
-            self._series[key] += frames
+            self._series[header.series_key] += frames
 
 
-def _refused(frames: Sequence[Frame], reason: str) -> Rejected:
+def _is_scan(series: Series) -> bool:
+    positions = {frame.position for frame in series.frames if is_placed(frame)}
+    is_ct = technique(series.frames[0].header) == "ct"
+    return is_ct and len(positions) > 1 and not why_no_slices(series.frames, beside_scan=False)
+
+
+def _left_out(frames: Sequence[Frame], reason: str) -> Iterator[LeftOut]:
+    for source in dict.fromkeys(frame.header.file.source for frame in frames):
+        yield LeftOut(source=source, reason=reason)
+
+
+def _refused(frames: Sequence[Frame], reason: object) -> Rejected:
     return replace(_failed(frames, reason), status="refused")
 
 
@@ -96,8 +156,10 @@ def _source(frames: Sequence[Frame]) -> str:
         return frames[0].header.file.folder
 
 
-def _xray(frames: list[Frame], kind: Kind | None) -> Study | Rejected:
+def _xray(frames: list[Frame], kind: Kind | None) -> Found:
     header, spacing = frames[0].header, frames[0].spacing
+    if is_dose_page(frames[0]):
+        return LeftOut(source=header.file.source, reason=DOSE_REPORT)
     if reason := why_refused(header):
         return _refused(frames, reason)
     if kind not in (None, "xray"):
@@ -124,47 +186,55 @@ def _geometry(spacing: Sequence[float], depths: Sequence[float] = (0.0,)) -> Geo
     )
 
 
-def _series_studies(frames: list[Frame], kind: Kind | None, beside_scan: bool) -> Iterator[Found]:
+def _series_studies(
+    frames: list[Frame], kind: Kind | None, beside_scan: bool, thumbnails: Thumbnails
+) -> Iterator[Found]:
     """Yield a series' studies. `beside_scan` says that its DICOM study holds a CT scan."""
     header = frames[0].header
+    may_be_page = beside_scan and not header.labels.view
     if technique(header) == "unstated" and (
-        kind == "xray" or not (kind or beside_scan or is_placed(frames[0]))
+        kind == "xray" or not (kind or may_be_page or is_placed(frames[0]))
     ):
         for file, same in groupby(frames, lambda frame: frame.header.file):
             yield from or_failed(file.source, map(_xray, [list(same)], [kind]))
         return
-    if reason := why_refused(header):
-        yield _refused(frames, reason)
-        return
-    if kind == "xray":
-        yield _refused(frames, "The header says that this is CT, not an X-ray.")
+    if technique(header) == "other":
+        yield _refused(frames, why_refused(header))
         return
     groups = parallel_groups([frame for frame in frames if is_placed(frame)])
     loose = [frame for frame in frames if not is_placed(frame)]
-    has_scan = bool(groups) and len(groups[0]) > 1
-    for group in groups:
-        if has_scan and len(group) == 1:
-            reason = "Its size or direction is not that of its series: a localiser or reference."
-            yield LeftOut(source=group[0].header.file.source, reason=reason)
-            continue
-        try:
-            with reading():
-                yield from _group_studies(group, kind)
-        except ReadError as error:
-            yield _failed(group, error)
-    if loose:
-        yield from or_failed(
-            _source(loose), _unplaced_studies(loose, kind, has_scan or beside_scan)
-        )
+    has_scan = bool(groups) and len({frame.position for frame in groups[0]}) > 1
+    for group in filter(None, [*groups, loose]):
+        beside = group is not groups[0] if has_scan else beside_scan
+        if reason := why_no_slices(group, beside_scan=beside):
+            yield from _left_out(group, reason)
+        elif group is not loose and _is_reference(group, has_scan, beside_scan):
+            reason = "Its size or direction is not that of the scan: a localiser or reference."
+            yield from _left_out(group, reason)
+        elif group is loose and _are_pages(loose, kind, has_scan or beside_scan):
+            reason = "An image with no position in a CT study, such as a screenshot or dose report."
+            yield from _left_out(group, reason)
+        elif reason := why_refused(group[0].header):
+            yield _refused(group, reason)
+        elif kind == "xray":
+            yield _refused(group, "The header says that this is CT, not an X-ray.")
+        else:
+            try:
+                with reading():
+                    if group is loose:
+                        yield from _unplaced_studies(loose, kind)
+                    else:
+                        yield from _group_studies(group, thumbnails)
+            except ReadError as error:
+                yield _failed(group, error)
 
 
-def _group_studies(group: list[Frame], kind: Kind | None) -> Iterator[Found]:
+def _group_studies(group: list[Frame], thumbnails: Thumbnails) -> Iterator[Found]:
     turn = Turn.of(directions(group[0]))
-    for stack in stacks(group):
+    for stack in stacks(group, thumbnails):
         for copy, original in stack.copies:
             if copy.number == 0:
-                reason = f"A copy of {original.header.file.source}."
-                yield LeftOut(source=copy.header.file.source, reason=reason)
+                yield from _left_out([copy], f"{COPY_OF} {original.header.file.source}.")
         if turn.axes[0] != 0 and len(stack.frames) < FEWEST_PLANES:
             reason = "These are coronal or sagittal CT images, too few to make axial slices from."
             yield _refused(stack.frames, reason)
@@ -172,13 +242,8 @@ def _group_studies(group: list[Frame], kind: Kind | None) -> Iterator[Found]:
             yield _placed_study(stack, turn)
 
 
-def _unplaced_studies(frames: list[Frame], kind: Kind | None, beside_scan: bool) -> Iterator[Found]:
-    headers = {frame.header.file: frame.header for frame in frames}.values()
-    if beside_scan or (kind is None and all(map(_is_screenshot, headers))):
-        for header in headers:
-            reason = "An image with no position in a CT study, such as a screenshot or dose report."
-            yield LeftOut(source=header.file.source, reason=reason)
-    elif len(frames) == 1 or kind == "ct-slice":
+def _unplaced_studies(frames: list[Frame], kind: Kind | None) -> Iterator[Found]:
+    if len(frames) == 1 or kind == "ct-slice":
         for frame in frames:
             yield _ct_study([frame], _ct_decoder([frame], None), _geometry(frame.spacing))
     else:
@@ -189,13 +254,19 @@ def _unplaced_studies(frames: list[Frame], kind: Kind | None, beside_scan: bool)
         )
 
 
-def _is_screenshot(header: Header) -> bool:
+def _is_reference(group: list[Frame], in_scan: bool, beside_scan: bool) -> bool:
+    is_upright = abs(directions(group[0])[0][2]) < 0.5  # coronal or sagittal
+    is_single = len({frame.position for frame in group}) == 1
+    return is_single and (in_scan or (beside_scan and bool(is_upright)))
+
+
+def _are_pages(frames: list[Frame], kind: Kind | None, beside_scan: bool) -> bool:
     """A slice that a workstation saved keeps its rescale; a page of text has none."""
-    return "SECONDARY" in header.labels.image_type and not header.has_rescale and header.bits > 8
-
-
-def _units(header: Header) -> Units:
-    return "display" if header.bits <= 8 and not header.has_rescale else "hu"
+    header = frames[0].header
+    if beside_scan:
+        return len(frames) < FEWEST_IN_SCAN or not header.has_rescale
+    is_saved = "SECONDARY" in header.labels.image_type
+    return kind is None and is_saved and not header.has_rescale and header.bits > 8
 
 
 def _ct_decoder(frames: Sequence[Frame], turn: Turn | None) -> CtDecoder:
@@ -204,7 +275,7 @@ def _ct_decoder(frames: Sequence[Frame], turn: Turn | None) -> CtDecoder:
         (frame.header.file, frame.number if frame.header.file.source in many else None)
         for frame in frames
     )
-    return CtDecoder(tuple(parts), _units(frames[0].header), turn)
+    return CtDecoder(tuple(parts), frames[0].header.units, turn)
 
 
 def _placed_study(stack: Stack, turn: Turn) -> Study:
@@ -250,7 +321,7 @@ def _ct_study(frames: Sequence[Frame], decoder: Decoder, geometry: Geometry | No
         ),
         source=_source(frames),
         kind="ct-scan" if len(frames) > 1 else "ct-slice",
-        units=_units(frames[0].header),
+        units=frames[0].header.units,
         files=tuple(frame.header.file.source for frame in frames),
         decoder=decoder,
         geometry=geometry,

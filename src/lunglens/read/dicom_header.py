@@ -1,7 +1,6 @@
 """The few header values that grouping needs, kept small: a folder may hold 100,000 files."""
 
-import re
-import zlib
+import sys
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,14 +14,14 @@ from lunglens.read.dicom_file import (
     states_rescale,
     text,
 )
-from lunglens.read.files import File
+from lunglens.read.dicom_identity import YEARS_PER_UNIT, Person, person_of, stated_years
+from lunglens.read.files import File, Place
 from lunglens.read.limits import check_size
-from lunglens.study import DicomOrigin
+from lunglens.study import DicomOrigin, Units
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-YEARS_PER_UNIT = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1, "": 1}
 OLDEST_YEARS = 120  # beyond this, and at exactly 0, an age is an anonymiser's filler
 
 
@@ -47,7 +46,9 @@ class Labels(NamedTuple):
 class Header:
     file: File
     labels: Labels
-    patient: int  # a hash, which only keeps patients apart where their UIDs were made alike
+    person: Person
+    frame_of_reference: str
+    time: str  # the study's date, and the series' number and time
     study_uid: str
     series_uid: str
     instance_uid: str
@@ -59,8 +60,18 @@ class Header:
     dataset_start: int  # the meta group before it changes each time that the file is sent
     pixel_start: int
     fault: str | None  # why the pixels cannot be decoded, if the header shows it
+    place: Place = Place()  # noqa: RUF009 (it is a tuple)
     _digest: str = ""
     _pixel_digest: str = ""
+
+    @property
+    def series_key(self) -> tuple[str, str]:
+        return self.study_uid, self.series_uid or self.file.folder
+
+    @property
+    def units(self) -> Units:
+        """Of CT."""
+        return "display" if self.bits <= 8 and not self.has_rescale else "hu"
 
     def origin(self, instance_uids: tuple[str, ...] | None = None) -> DicomOrigin:
         return DicomOrigin(
@@ -93,6 +104,7 @@ class Frame(NamedTuple):
     spacing: tuple[float, ...]  # between rows, between columns
     acquisition: str
     reconstruction: str
+    thickness_mm: float  # 0 if it is not stated
 
 
 def read_frames(file: File) -> list[Frame]:
@@ -115,8 +127,10 @@ def read_frames(file: File) -> list[Frame]:
     header = Header(
         file=file,
         labels=_labels(dataset),
-        patient=zlib.crc32(
-            ascii(getattr(dataset.get_item("PatientID"), "value", None) or b"").encode()
+        person=person_of(dataset),
+        frame_of_reference=text(dataset, "FrameOfReferenceUID"),
+        time=sys.intern(
+            "/".join(text(dataset, key) for key in ("StudyDate", "SeriesNumber", "SeriesTime"))
         ),
         study_uid=text(dataset, "StudyInstanceUID"),
         series_uid=text(dataset, "SeriesInstanceUID"),
@@ -184,13 +198,12 @@ def _frame(header: Header, dataset: "Dataset", number: int) -> Frame:
         spacing=spacing if len(spacing) == 2 and min(spacing) > 0 else (),
         acquisition="/".join(filter(None, acquisition)),
         reconstruction=text(group("CTReconstructionSequence"), "ConvolutionKernel"),
+        thickness_mm=next(iter(numbers(measures, "SliceThickness")), 0.0),
     )
 
 
 def _age_years(dataset: "Dataset") -> float | None:
-    years = 0.0
-    if stated := re.fullmatch(r"(\d+) ?([DWMY]?)", text(dataset, "PatientAge").upper()):
-        years = int(stated[1]) * YEARS_PER_UNIT[stated[2]]
+    years = stated_years(text(dataset, "PatientAge"))
     # An age of zero is an anonymiser's filler or an infant; a birth date tells which.
     if not years and (born := text(dataset, "PatientBirthDate")):
         try:

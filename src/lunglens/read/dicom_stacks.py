@@ -1,15 +1,24 @@
 """Sorting one CT series into stacks: parallel slices in order of position, each place once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
 from lunglens.read.dicom_header import Frame
+from lunglens.read.dicom_likeness import Thumbnails
+
+# isort: split
+# dicom_file must import pydicom first.
+from pydicom.uid import HTJ2K, JPEG2000, JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 SAME_PLACE_MM = 0.02  # positions are often written with two decimals
 SAME_DIRECTION = 0.01  # in each direction cosine
@@ -17,15 +26,34 @@ GAP_STEPS = 1.5  # a step this many times those on both sides is a gap
 EVEN_STEPS = 1.2  # steps that differ by less count as even
 FEWEST_IN_ACQUISITION = 3
 LISTED_GAPS = 3
+# Mean differences between thumbnails: one body's slices 8 mm apart reach 75, two bodies' start
+# at 120, and from one pair of neighbours to the next they change by under a factor of 1.8.
+OTHER_BODY_HU = 80
+SUDDEN_CHANGE = 2
+LOSSY_SYNTAXES = (JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless, JPEG2000, HTJ2K)
+EXPORT_APART = "The series holds two acquisitions or two people; export them apart."
+
+
+def _field_of_view(frame: Frame) -> Hashable:
+    """Return the pixel spacing, and where the corner lies on the axes that the image follows."""
+    x, y, z, *down = frame.orientation
+    shares = [a * a + b * b for a, b in zip((x, y, z), down, strict=True)]
+    across = shares.index(min(shares))
+    return frame.spacing, *(round(mm) for axis, mm in enumerate(frame.position) if axis != across)
+
 
 # What may tell two acquisitions in one series apart, in the order tried.
 DISTINCTIONS: dict[str, Callable[[Frame], Hashable]] = {
     "acquisition": lambda frame: frame.acquisition,
     "kernel": lambda frame: frame.reconstruction,
     "description": lambda frame: frame.header.labels.series_description,
+    "time": lambda frame: frame.header.time,
+    "field of view": _field_of_view,
+    "patient details": lambda frame: frame.header.person,
     "folder": lambda frame: frame.header.file.folder,
     "file": lambda frame: frame.header.file.source,  # of multi-frame files
 }
+PLANNED = ("acquisition", "kernel", "description")  # these part even images that look the same
 
 
 @dataclass
@@ -49,7 +77,7 @@ def directions(frame: Frame) -> NDArray[np.float64]:
 def parallel_groups(frames: Sequence[Frame]) -> list[list[Frame]]:
     """Group frames of one size and orientation, the largest group first."""
     groups: dict[Hashable, list[Frame]] = {}
-    for alike in _grouped(frames, lambda frame: (frame.header.shape, frame.orientation)).values():
+    for alike in grouped(frames, lambda frame: (frame.header.shape, frame.orientation)).values():
         first = alike[0]
         near = (
             key
@@ -64,28 +92,29 @@ def parallel_groups(frames: Sequence[Frame]) -> list[list[Frame]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def stacks(frames: Sequence[Frame]) -> list[Stack]:
-    """Return the one stack that parallel frames make, or one per acquisition."""
+def stacks(frames: Sequence[Frame], thumbnails: Thumbnails) -> list[Stack]:
+    """Return the one stack that parallel frames make, or one per acquisition or person."""
     whole = _stack(frames)
     shared = np.flatnonzero(np.diff(whole.places_mm) < SAME_PLACE_MM)
     if not len(shared):
-        parts = _split(whole.frames, "acquisition")
-        if not _lie_in_each_other(parts):
-            return [whole]
+        return _unmixed(whole, thumbnails)
+    layers = max(map(len, _at_each_place(whole.frames, whole.places_mm)))
+    one_place = layers == len(whole.frames)
+    if not one_place and (parts := _layers(frames, PLANNED, layers, thumbnails)):
+        return parts
+    if _drop_resent(whole, thumbnails):
+        return _unmixed(whole, thumbnails)
+    if one_place:
+        note = f"The series holds {layers} different images at this position."
+        parts = [Stack([frame], whole.places_mm[:1], notes=(note,)) for frame in whole.frames]
         parts[0].copies = whole.copies
         return parts
-    layers = max(map(len, _at_each_place(whole.frames, whole.places_mm)))
-    for distinction in DISTINCTIONS:
-        parts = _split(frames, distinction)
-        if len(parts) == layers and all(
-            len(part.frames) > 1 and np.diff(part.places_mm).min() >= SAME_PLACE_MM
-            for part in parts
-        ):
-            return parts
+    if parts := _layers(frames, list(DISTINCTIONS)[len(PLANNED) :], layers, thumbnails):
+        return parts
     first, second = (whole.frames[shared[0] + offset] for offset in (0, 1))
     raise ReadError(
         f"The slices {slice_name(first)} and {slice_name(second)} share the position "
-        f"{whole.places_mm[shared[0]]:g} mm. The series holds two acquisitions; export them apart."
+        f"{whole.places_mm[shared[0]]:g} mm. {EXPORT_APART}"
     )
 
 
@@ -93,24 +122,106 @@ def slice_name(frame: Frame) -> str:
     return frame.header.file.name + (f" (frame {frame.number + 1})" if frame.number else "")
 
 
-def _grouped(
-    frames: Sequence[Frame], key: Callable[[Frame], Hashable]
-) -> dict[Hashable, list[Frame]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
-    for frame in frames:
-        groups[key(frame)].append(frame)
+    for item in items:
+        groups[key(item)].append(item)
     return groups
 
 
 def _split(frames: Sequence[Frame], distinction: str) -> list[Stack]:
-    groups = _grouped(frames, DISTINCTIONS[distinction])
-    parts = [_stack(groups[key]) for key in sorted(groups, key=str)]
+    groups = grouped(frames, DISTINCTIONS[distinction])
+    # By value where it means something, so that the order of the files does not matter.
+    keys = sorted(groups, key=str) if distinction in PLANNED else groups
+    parts = [_stack(groups[key]) for key in keys]
     for number, part in enumerate(parts, 1):
         part.notes = (
             f"The series holds {len(parts)} acquisitions, told apart by {distinction}; "
             f"this is number {number}.",
         )
     return parts
+
+
+def _layers(
+    frames: Sequence[Frame], distinctions: Sequence[str], layers: int, thumbnails: Thumbnails
+) -> list[Stack]:
+    """Split by the first distinction that leaves each place once in each part, if any does."""
+    for distinction in distinctions:
+        if 1 < len(set(map(DISTINCTIONS[distinction], frames))) <= layers:
+            parts = _split(frames, distinction)
+            if all(_drop_resent(part, thumbnails) and len(part.frames) > 1 for part in parts):
+                return parts
+    return []
+
+
+def _drop_resent(stack: Stack, thumbnails: Thumbnails) -> bool:
+    """Keep one image at each place, if the others there are the same but for a small change."""
+    places = list(_at_each_place(stack.frames, stack.places_mm))
+    for together in places:
+        together.sort(key=lambda frame: frame.header.syntax in LOSSY_SYNTAXES)
+    resent = [(copy, original) for original, *copies in places for copy in copies]
+    if not all(thumbnails.are_one_image(*pair) for pair in resent):
+        return False
+    if changed := [pair for pair in resent if thumbnails.mean_difference_hu(*pair)]:
+        copy, original = map(slice_name, changed[0])
+        more = f" So it is with {len(changed) - 1} more." if len(changed) > 1 else ""
+        stack.notes += (f"{copy} repeats {original} with a small change, and was not read.{more}",)
+    stack.places_mm = stack.places_mm[np.cumsum([0, *map(len, places[:-1])])]
+    stack.frames = [together[0] for together in places]
+    stack.copies += resent
+    return True
+
+
+def _unmixed(whole: Stack, thumbnails: Thumbnails) -> list[Stack]:
+    """Part passes or people whose slices lie between or after each other's."""
+    for distinction, value in DISTINCTIONS.items():
+        values = list(map(value, whole.frames))
+        if not 1 < len(set(values)) <= len(values) / 2:
+            continue
+        parts = _split(whole.frames, distinction)
+        if (
+            _lie_in_each_other(parts)
+            if distinction == "acquisition"
+            else _changes_body(whole.frames, values, thumbnails)
+        ):
+            parts[0].copies = whole.copies
+            return parts
+    _check_alternation(whole, thumbnails)
+    return [whole]
+
+
+def _changes_body(frames: list[Frame], values: list[Hashable], thumbnails: Thumbnails) -> bool:
+    """Say whether the picture jumps where slices with one value first meet those with another."""
+    met = set()
+    for after in range(1, len(frames)):
+        before, pair = after - 1, frozenset(values[after - 1 : after + 1])
+        if len(pair) == 1 or pair in met:
+            continue
+        met.add(pair)
+        usual = [OTHER_BODY_HU / SUDDEN_CHANGE]
+        for end, onwards in ((before, range(before)[::-1]), (after, range(after + 1, len(frames)))):
+            for other in islice((i for i in onwards if values[i] == values[end]), 1):
+                usual.append(thumbnails.mean_difference_hu(frames[end], frames[other]))
+        jump = thumbnails.mean_difference_hu(frames[before], frames[after])
+        if jump > SUDDEN_CHANGE * max(usual):
+            return True
+    return False
+
+
+def _check_alternation(stack: Stack, thumbnails: Thumbnails) -> None:
+    """Raise a ReadError if two bodies take turns. Only a series that is irregular is looked at."""
+    frames, steps = stack.frames, np.diff(stack.places_mm)
+    instances = {(frame.header.instance_uid, frame.number) for frame in frames}
+    if len(frames) < 4 or (len(instances) == len(frames) and np.ptp(steps) < 2 * SAME_PLACE_MM):
+        return
+    shortest = int(np.argmin(steps[1:] + steps[:-1]))
+    first, second, third = frames[shortest : shortest + 3]
+    differ = thumbnails.mean_difference_hu
+    if differ(first, second) > max(OTHER_BODY_HU, SUDDEN_CHANGE * differ(first, third)):
+        raise ReadError(
+            f"The neighbouring slices {slice_name(first)} and {slice_name(second)} do not show "
+            f"the same body. {EXPORT_APART}"
+        )
 
 
 def _lie_in_each_other(parts: list[Stack]) -> bool:
@@ -136,19 +247,11 @@ def _stack(frames: Sequence[Frame]) -> Stack:
     for together in _at_each_place([frames[index] for index in order], places[order]):
         originals: dict[Hashable, Frame] = {}
         for frame in together:
-            content = _content(frame, together[0]) if len(together) > 1 else None
+            content = (frame.header.pixel_digest(), frame.number) if len(together) > 1 else None
             if (original := originals.setdefault(content, frame)) is not frame:
                 copies.append((frame, original))
         kept += originals.values()
     return Stack(kept, np.array([frame.position for frame in kept]) @ normal, copies)
-
-
-def _content(frame: Frame, first: Frame) -> Hashable:
-    """Return what copies have in common: the same pixel data, or one instance packed two ways."""
-    header = frame.header
-    if header.instance_uid == first.header.instance_uid and header.syntax != first.header.syntax:
-        header = first.header
-    return header.pixel_digest(), frame.number
 
 
 def spacing_notes(depths_mm: Sequence[float]) -> tuple[str, ...]:

@@ -1,17 +1,24 @@
 """What a header alone settles: that a file is no study, or no chest X-ray or chest CT."""
 
-import re
+from collections.abc import Sequence
+from math import inf
+from re import Pattern
 from typing import Literal, TypeAlias
 
+import numpy as np
 from pydicom import uid
 
-from lunglens.read.dicom_header import Header, Labels
+from lunglens.read import dicom_terms as terms
+from lunglens.read.dicom_header import Frame, Header, Labels
+from lunglens.read.dicom_stacks import directions, is_placed
+from lunglens.read.dicom_terms import body_part_in, mentions
 
 Technique: TypeAlias = Literal["xray", "ct", "unstated", "other"]
 
 OWN_MANUFACTURER = "LungLens"  # marks what LungLens writes, so that it is never screened in turn
 
 XRAY_MODALITIES = {"CR", "DX", "DR", "RG"}
+XRAY_STORAGE = ("Computed Radiography", "Digital X-Ray")
 UNSTATED_MODALITIES = {"", "OT", "SC"}
 MODALITY_NAMES = {
     "MR": "an MR image",
@@ -35,40 +42,10 @@ NOT_IMAGE_MODALITIES = {
     "RTSTRUCT",
     "RTPLAN",
 }
-
-
-def _words(pattern: str) -> re.Pattern[str]:
-    """Match whole words, where digits and underscores also part words."""
-    return re.compile(rf"(?<![a-z])({pattern})(?![a-z])", re.IGNORECASE)
-
-
-LOCALISER = _words(
-    "locali[sz]er|scout|topogram+e?|surview|scanogram|"
-    "(pre)?monitoring|smart ?prep|tracker|locator"  # one level, watched for contrast to arrive
-)
-REPORT = _words(
-    "dose[ _]?(report|info|record|summary)|patient[ _]protocol|ct_som5 prot|"
-    "screen[ _]?(save|shot|capture)"
-)
-PROJECTION = _words("mip|minip|vrt")
-CHEST = re.compile(
-    r"chest|t(h?o|ó)ra[xc]|lung|pulm|poumon|polmon|torso|whole.?body|heart|cardi|胸|肺|груд|"
-    r"(?<![a-z])(thor|thx|cxr|cap|tap|ctpa|hrct|pe)(?![a-z])",
-    re.IGNORECASE,
-)
-FAR_FROM_CHEST = _words(
-    "head(?!.?first)|brain|skull|sinus(es)?|orbits?|face|jaw|mandible|teeth|sch(ä|ae)del|"
-    "extremity|limb|hand|finger|thumb|wrist|forearm|elbow|humerus|hip|femur|thigh|knee|leg|"
-    "tibia|calf|ankle|foot|toe|calcaneus"
-)
-# Scans that include the chest are often filed under one of these.
-NEAR_CHEST = _words(
-    "abdomen(pelvis)?|abd|pelvis|liver|kidney|kub|pancreas|colon|bladder|prostate|"
-    "neck|headneck|shoulder|clavicle|arm(?!.?(up|down))|(c|t|l|s|ls)?spine"
-)
-FRONTAL = _words("pa|ap|frontal|antero-posterior|postero-anterior")
-NOT_FRONTAL = _words("lat|lateral|seitlich|profil|oblique|decubitus")
 NOT_FRONTAL_CODES = {"LL", "RL", "LLD", "RLD", "LLO", "RLO", "LAO", "RAO", "LPO", "RPO"}
+FEWEST_IN_SCAN = 5  # positions; a localiser or a bolus tracker has up to four
+THINNEST_SLAB_MM = 5
+DOSE_REPORT = "A dose report or screenshot."
 
 
 def technique(header: Header) -> Technique:
@@ -82,7 +59,7 @@ def technique(header: Header) -> Technique:
     storage = _storage(labels)
     if "CT Image" in storage:
         return "ct"
-    if storage.startswith(("Computed Radiography", "Digital X-Ray")):
+    if storage.startswith(XRAY_STORAGE):
         return "xray"
     return "other" if "Image" in storage and "Secondary Capture" not in storage else "unstated"
 
@@ -94,7 +71,7 @@ def _storage(labels: Labels) -> str:
 
 
 def why_left_out(header: Header) -> str | None:
-    """Return why a file is no study, or None if it may be one."""
+    """Return why a file is no study, whatever its series holds, or None if it may be one."""
     labels, storage = header.labels, _storage(header.labels)
     if labels.manufacturer == OWN_MANUFACTURER:
         return "LungLens's own output."
@@ -104,19 +81,59 @@ def why_left_out(header: Header) -> str | None:
         storage and "Image" not in storage and not all(header.shape)
     ):
         return f"Not an image to screen: {storage or labels.modality}."
-    described = f"{labels.image_type} {labels.series_description}"
-    if technique(header) in ("ct", "unstated") and REPORT.search(described):
-        return "A dose report or screenshot."
-    if technique(header) == "xray" and REPORT.search(labels.series_description):
-        return "A dose report or screenshot."
     if technique(header) == "ct":
-        if LOCALISER.search(described):
-            return "A localiser."
-        if PROJECTION.search(described):
+        if mentions(terms.PROJECTION, labels.image_type):  # a code, not someone's description
             return "A projection or rendering, not slices."
         if all(header.shape) and not labels.photometric.startswith("MONOCHROME"):
             return "A colour screenshot."
     return None
+
+
+def is_dose_page(frame: Frame) -> bool:
+    """Say whether a radiograph is called a dose report, and has nothing of a radiograph."""
+    labels = frame.header.labels
+    return (
+        _is_called(terms.DOSE_REPORT, labels)
+        and not (frame.spacing or labels.view)
+        and not _storage(labels).startswith(XRAY_STORAGE)
+    )
+
+
+def why_no_slices(frames: Sequence[Frame], *, beside_scan: bool) -> str | None:
+    """Return why CT images of one direction are no study. Words count if the geometry agrees."""
+    first, labels = frames[0], frames[0].header.labels
+    placed = is_placed(first)
+    normal = directions(first)[0] if placed else None
+    places = {round(float(np.dot(normal, f.position)), 1) for f in frames if normal is not None}
+    if mentions(terms.PROJECTION, labels.series_description) and _are_slabs(first, places):
+        return "A projection or rendering, not slices."
+    if len(places) >= FEWEST_IN_SCAN:
+        return None
+    # Many images with no position may be slices that lost it, unless their type says otherwise.
+    if not placed and len(frames) >= FEWEST_IN_SCAN:
+        labels = labels._replace(series_description="")
+    if _is_called(terms.DOSE_REPORT, labels) or (
+        _is_called(terms.SCREENSHOT, labels) and not (placed and first.header.has_rescale)
+    ):
+        return DOSE_REPORT
+    repeats = placed and len(frames) >= FEWEST_IN_SCAN
+    called_tracker = _is_called(terms.BOLUS_TRACKING, labels)
+    if _is_called(terms.LOCALISER, labels) or called_tracker + beside_scan + repeats >= 2:
+        return "A localiser."
+    return None
+
+
+def _is_called(words: Pattern[str], labels: Labels) -> bool:
+    return mentions(words, labels.image_type) or mentions(words, labels.series_description)
+
+
+def _are_slabs(first: Frame, places: set[float]) -> bool:
+    """Projections lie nowhere, or are thick and either overlap or were made from other slices."""
+    derived = "DERIVED" in first.header.labels.image_type
+    if not places or (derived and len(places) < FEWEST_IN_SCAN):
+        return True
+    step_mm = (max(places) - min(places)) / (len(places) - 1) if len(places) > 1 else inf
+    return first.thickness_mm >= THINNEST_SLAB_MM and (derived or first.thickness_mm > 2 * step_mm)
 
 
 def why_refused(header: Header) -> str | None:
@@ -126,8 +143,8 @@ def why_refused(header: Header) -> str | None:
         stated = labels.modality if labels.modality not in UNSTATED_MODALITIES else _storage(labels)
         what = MODALITY_NAMES.get(stated, f"of modality {stated}")
         return f"The header says that this is {what}, not an X-ray or CT."
-    if part := _other_body_part(labels):
-        return f"The header gives the body part as {part.lower()}, not the chest."
+    if part := _other_body_part(labels, is_ct=technique(header) == "ct"):
+        return f"The header gives the body part as {part}, not the chest."
     if technique(header) == "ct":
         return None
     if _is_not_frontal(labels):
@@ -137,27 +154,32 @@ def why_refused(header: Header) -> str | None:
     return None
 
 
-def _other_body_part(labels: Labels) -> str | None:
+def _other_body_part(labels: Labels, *, is_ct: bool) -> str | None:
     """Return the other body part that a header names. Its most specific field counts first."""
+    if labels.body_part.upper() == "FACE":  # in a description, it is French for frontal
+        return "face"
     fields = (
         labels.body_part,
         labels.series_description,
         labels.protocol,
         labels.study_description,
     )
-    for field in fields:
-        if CHEST.search(field):
-            return None
-        if far := FAR_FROM_CHEST.search(field):
-            return far[0]
-        if near := NEAR_CHEST.search(field):
-            return None if any(map(CHEST.search, fields)) else near[0]
-    return None
+    parts = list(map(body_part_in, fields))
+    regions = [part and part.region for part in parts]
+    if regions[1] == "spine":  # which is often filed under the chest
+        return "spine"
+    first = next(filter(None, parts), None)
+    if first is None or first.region == "chest":
+        return None
+    # A radiograph of the spine stays one, though its study also holds one of the chest.
+    others = regions[:2] if first.region == "spine" and not is_ct else regions
+    return None if first.region != "far" and "chest" in others else first.name
 
 
 def _is_not_frontal(labels: Labels) -> bool:
-    if labels.view.upper() in NOT_FRONTAL_CODES or NOT_FRONTAL.search(labels.view):
+    view, description = labels.view, labels.series_description
+    if view.upper() in NOT_FRONTAL_CODES or mentions(terms.NOT_FRONTAL, view):
         return True
-    if FRONTAL.search(labels.view) or FRONTAL.search(labels.series_description):
+    if mentions(terms.FRONTAL, view) or mentions(terms.FRONTAL, description):
         return False
-    return labels.row_direction in ("A", "P") or bool(NOT_FRONTAL.search(labels.series_description))
+    return labels.row_direction in ("A", "P") or mentions(terms.NOT_FRONTAL, description)

@@ -6,12 +6,12 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePath, PureWindowsPath
-from typing import IO, Literal, TypeAlias, cast
+from typing import IO, Literal, NamedTuple, TypeAlias, cast
 from zipfile import ZipFile, ZipInfo
 
 from lunglens.errors import LungLensError, ReadError
@@ -21,6 +21,7 @@ Found: TypeAlias = Study | Rejected | LeftOut
 ImageFormat: TypeAlias = Literal["dicom", "picture", "nifti"]
 Format: TypeAlias = Literal[ImageFormat, "zip", "text", "empty", "unknown"]
 
+COPY_OF = "A copy of"  # starts the reason for leaving out a slice that its scan has twice
 ID_LENGTH = 12
 SNIFFED_BYTES = 1024
 CHUNK_BYTES = 1 << 16
@@ -33,6 +34,14 @@ PICTURE_STARTS = (
 )
 # Without a preamble, a file starts with the meta group or group 8, in either byte order.
 BARE_DICOM_STARTS = (b"\x02\0\0\0", b"\x02\0\x01\0", b"\x02\0\x02\0", b"\x08\0", b"\0\x08\0")
+
+
+class Place(NamedTuple):
+    """Where a file comes among all that the user gave."""
+
+    input: int = 0  # the path that led to it
+    order: int = 0  # among all files
+    batch: Hashable = 0  # shared by one path's files, and by a folder's files named one by one
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lunglens.errors import ReadError, UsageError
 from lunglens.read import tones
-from lunglens.read.files import File, Found, failed, reading, short_id
+from lunglens.read.files import File, Found, Place, failed, reading, short_id
 from lunglens.read.limits import check_size
 from lunglens.study import Kind, LeftOut, Pixels, Study, Units
 
@@ -106,7 +106,7 @@ def study_from_dataset(dataset: "Dataset", *, kind: Kind | None = None) -> Found
         return failed(DATASET_SOURCE, error)
     collector = DicomCollector(kind)
     file = File(DATASET_SOURCE, "", buffer.tell(), content=buffer.getvalue())
-    found = [*collector.add(file), *collector.finish()]
+    found = [*collector.add(file, Place()), *(item for _, item in collector.finish())]
     rows = [item for item in found if not isinstance(item, LeftOut)]
     if len(rows) > 1:
         return failed(DATASET_SOURCE, f"It holds {len(rows)} studies; save it and screen the file.")

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lunglens.errors import ReadError
 from lunglens.read.dicom_file import parse
+from lunglens.read.dicom_identity import Person, person_of
 from lunglens.read.files import reading
 from lunglens.read.finding import open_files
-from lunglens.read.walking import Folder, Walk
+from lunglens.read.walking import Walk
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -39,17 +41,21 @@ def _files(source: str, series_uid: str | None) -> list[str]:
         for stream in open_files([source]):
             if not (series_uid and stream.read(2) == b"PK"):  # a zip can be the series' folder
                 return [source]
-    folders = (each for each in Walk().paths([on_disk(source)]) if isinstance(each, Folder))
-    return [
-        file.source
-        for folder in folders
+    inside = (
+        (file.source, form)
+        for folder in Walk().paths([on_disk(source)])
         for file, form in folder.files
-        if Path(file.source).is_relative_to(source)
-        and (_series_of(file.source) if form == "dicom" else None) == series_uid
-    ]
+        if form != "zip" and Path(file.source).is_relative_to(source)
+    )
+    stated = {file: _stated(file) if form == "dicom" else (None, None) for file, form in inside}
+    files = {file: person for file, (series, person) in stated.items() if series == series_uid}
+    # Of two people with one series UID, the folder does not say who is meant.
+    pairs = combinations(set(filter(None, files.values())), 2)
+    return [*files] if all(first.can_be(second) for first, second in pairs) else []
 
 
-def _series_of(source: str) -> str | None:
+def _stated(source: str) -> tuple[str | None, Person | None]:
     with suppress(ReadError):
-        return header_of(source).get("SeriesInstanceUID")
-    return None
+        header = header_of(source)
+        return header.get("SeriesInstanceUID"), person_of(header)
+    return None, None

@@ -4,9 +4,9 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import cached_property
 from pathlib import Path, PurePath, PureWindowsPath
 from typing import TypeAlias, get_args
 from zipfile import ZipInfo
@@ -19,6 +19,12 @@ from lunglens.read.files import File, Format, ImageFormat, failed, reading, snif
 from lunglens.study import LeftOut, Rejected
 
 SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lockfile"}
+# Programs keep deleted files, thumbnails and second copies in these. No other folder is skipped.
+SYSTEM_FOLDER = re.compile(
+    r"__macosx|@eadir|\$recycle\.bin|\.(git|hg|svn|dvc|venv|ipynb_checkpoints|thumbnails|@__thumb|"
+    r"trash(es|-\d+)?|snapshots?|zfs|appledouble|spotlight-v100|fseventsd|temporaryitems)",
+    re.IGNORECASE,
+)
 IMAGE_SUFFIX = re.compile(
     r"\.(dcm|dicom|dic|ima|png|jpe?g|jp2|tiff?|webp|bmp|gif|nii|nii\.gz|zip)$", re.IGNORECASE
 )
@@ -28,9 +34,13 @@ OTHER_IMAGE_SUFFIX = re.compile(
 WORD_SUFFIX = re.compile(r"\.\d?[a-z]\w*$", re.IGNORECASE)  # unlike the end of a UID
 ENCRYPTED_FLAG = 1
 RESULTS_MARKER = ".lunglens-journal"  # in an output folder; never opened, as it holds a lock
-RESULTS_NAMES = re.compile(
-    r"heatmaps|report-images|dicom-results|earlier|results\.(csv|json)|report\.html|\.lunglens-.*"
-)
+# What a run writes beside that marker. Any other file there is the user's.
+RESULTS_FILE = re.compile(r"results\.(csv|json)|report\.html|\.lunglens-.*")
+RESULTS_FOLDERS = {
+    "heatmaps": re.compile(r".+-[0-9a-f]{12}-.+\.png"),
+    "report-images": re.compile(r"[0-9a-f]{12}\.js"),
+    "dicom-results": re.compile(r"[0-9a-f]{12}-\w+\.dcm"),
+}
 
 ALREADY_READ = "Already read under another path."
 SYSTEM_FILE = "A hidden or system file."
@@ -38,56 +48,112 @@ SYSTEM_FILE = "A hidden or system file."
 natural_order = natsort_keygen(alg=ns.IGNORECASE)
 
 
+Entry: TypeAlias = tuple[File, Format] | Rejected | LeftOut
+
+
 @dataclass
 class Folder:
-    """The image files that lie side by side, in natural order."""
+    """The files that lie side by side in natural order, or that the user named in a row."""
 
     source: str
-    named: bool = False  # the user named these files one by one
-    files: list[tuple[File, Format]] = field(default_factory=list)
-    unreadable: int = 0
+    entries: list[Entry] = field(default_factory=list)
+    named: bool = False  # then it has one entry for each path
+
+    @property
+    def files(self) -> list[tuple[File, Format]]:
+        return [entry for entry in self.entries if isinstance(entry, tuple)]
+
+    @cached_property
+    def unreadable(self) -> int:
+        return sum(isinstance(entry, Rejected) for entry in self.entries)
 
     def holding(self, wanted: Format) -> list[File]:
         return [file for file, form in self.files if form == wanted]
-
-
-Walked: TypeAlias = Folder | Rejected | LeftOut
 
 
 def is_system_file(name: str) -> bool:
     return name.startswith(".") or name.lower() in SYSTEM_NAMES
 
 
-def _parent_of_file(path: Path) -> str | None:
-    return None if os.path.isdir(path) else str(path.parent)  # noqa: PTH112 (this never raises)
+def _is_hidden_non_image(name: str) -> bool:
+    return is_system_file(name) and (name.startswith("._") or not IMAGE_SUFFIX.search(name))
+
+
+def is_own_output(path: PurePath, has_marker: Callable[[PurePath], bool]) -> bool:
+    """Say whether a screening run wrote a file, given a way to look for a run's marker."""
+    if RESULTS_FILE.fullmatch(path.name):
+        return has_marker(path.with_name(RESULTS_MARKER))
+    named_so = (names := RESULTS_FOLDERS.get(path.parent.name)) and names.fullmatch(path.name)
+    return bool(named_so) and has_marker(path.parent.with_name(RESULTS_MARKER))
+
+
+def named_files(paths: Sequence[Path]) -> Folder:
+    """Return files of one folder that the user named."""
+    entries = [_on_disk(str(path), os.path.realpath(path), named=True) for path in paths]
+    return Folder(str(paths[0].parent), entries, named=True)
+
+
+def is_walked(path: Path) -> bool:
+    return os.path.isdir(path) or path.name.upper() == "DICOMDIR"  # noqa: PTH112 (never raises)
+
+
+def _on_disk(source: str, real: str, *, named: bool = False) -> Entry:
+    try:
+        with reading():
+            status = Path(real).stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise ReadError("This is a pipe or device, not a file.")
+            if named and is_own_output(PurePath(real), os.path.exists):
+                return LeftOut(source=source, reason="LungLens's own output.")
+            return _sniffed(File(source, real, status.st_size), named=named)
+    except ReadError as error:
+        return failed(source, error)
+
+
+def _sniffed(file: File, *, named: bool = False) -> Entry:
+    form = sniff(file)
+    expected = named or IMAGE_SUFFIX.search(file.name)
+    is_other = not expected and WORD_SUFFIX.search(file.name)  # such as .xlsx, which is a zip
+    if form in get_args(ImageFormat) or (form == "zip" and not is_other):
+        return file, form
+    if OTHER_IMAGE_SUFFIX.search(file.name):
+        raise ReadError("This format is not read; unpack it or convert it to DICOM or NIfTI.")
+    if expected or not (is_other or form == "text"):
+        raise ReadError(
+            "The file is empty."
+            if form == "empty"
+            else "The content is not DICOM, NIfTI, zip or a picture; the file may be damaged."
+        )
+    return LeftOut(source=file.source, reason="Not an image.")
 
 
 class Walk:
-    """One pass over some paths. No file or folder is visited twice."""
+    """One pass over a path. No folder is visited twice, whatever links lead to it."""
 
     def __init__(self) -> None:
-        self._seen: set[str] = set()  # folders, and files that were named
+        self._seen: set[str] = set()
         self._unpacked_bytes: dict[str, int] = defaultdict(int)
 
-    def paths(self, paths: Iterable[str | Path]) -> Iterator[Walked]:
-        for parent, run in groupby(map(Path, paths), _parent_of_file):
-            named = Folder(parent or "", named=True)
-            for path in run:
-                if parent and path.name.upper() == "DICOMDIR":
-                    yield from self._indexed(path)
-                elif parent and not self._is_new(Path(os.path.realpath(parent), path.name)):
-                    yield LeftOut(source=str(path), reason=ALREADY_READ)
-                else:
-                    yield from self._entry(str(path), os.path.realpath(path), named, ())
-            named.files.sort(key=lambda entry: natural_order(entry[0].name))
-            yield named
+    def paths(self, paths: Iterable[str | Path]) -> Iterator[Folder]:
+        """Yield every folder under the paths, also those in zips."""
+        for path in map(Path, paths):
+            yield from self._with_zips(self.folders(path))
 
-    def _is_new(self, file: Path) -> bool:
-        is_new = self._seen.isdisjoint((str(file), str(file.parent)))
-        self._seen.add(str(file))
-        return is_new
+    def folders(self, path: Path) -> Iterator[Folder]:
+        """Yield a folder and those below it, a DICOMDIR's folders, or one that holds a file."""
+        if not is_walked(path):
+            return iter([named_files([path])])
+        if path.is_dir():
+            return self._folder(str(path), os.path.realpath(path), ())
+        return self._indexed(path)
 
-    def _indexed(self, index: Path) -> Iterator[Walked]:
+    def _with_zips(self, folders: Iterable[Folder]) -> Iterator[Folder]:
+        for folder in folders:
+            yield folder
+            for archive in folder.holding("zip"):
+                yield from self._with_zips(self.unzipped(archive))
+
+    def _indexed(self, index: Path) -> Iterator[Folder]:
         """Yield the files that a DICOMDIR lists. Discs often change the names' letter case."""
         from lunglens.read.dicom_file import indexed_paths
 
@@ -95,108 +161,69 @@ class Walk:
             with reading():
                 listed = indexed_paths(File(str(index), str(index), index.stat().st_size))
         except ReadError as error:
-            yield failed(str(index), error)
+            yield _only(failed(str(index), error))
             return
         missing = {str(index.parent / path).lower(): str(index.parent / path) for path in listed}
         # Walking the folder, rather than following the index, cannot be led outside it.
-        for walked in Walk().paths([index.parent]):
-            if isinstance(walked, Folder):
-                walked.files = [e for e in walked.files if missing.pop(e[0].source.lower(), None)]
-                yield walked
-            elif missing.pop(walked.source.lower(), None):
-                yield walked
+        for folder in self.folders(index.parent):
+            entries = [e for e in folder.entries if missing.pop(_source(e).lower(), None)]
+            yield Folder(folder.source, entries)
         for source in missing.values():
-            yield failed(source, "The DICOMDIR lists this file, but it is not there.")
+            yield _only(failed(source, "The DICOMDIR lists this file, but it is not there."))
 
-    def _entry(
-        self, source: str, real: str, folder: Folder, above: tuple[str, ...]
-    ) -> Iterator[Walked]:
+    def _folder(self, source: str, real: str, above: tuple[str, ...]) -> Iterator[Folder]:
         try:
             with reading():
                 if real in above:
                     raise ReadError("This link leads back to a folder above it, in a loop.")
-                status = Path(real).stat()
-                if stat.S_ISDIR(status.st_mode) and real in self._seen:
-                    yield LeftOut(source=source, reason=ALREADY_READ)
-                elif stat.S_ISDIR(status.st_mode):
-                    self._seen.add(real)
-                    yield from self._folder(source, (*above, real))
-                elif stat.S_ISREG(status.st_mode):
-                    yield from self._file(File(source, real, status.st_size), folder)
-                else:
-                    raise ReadError("This is a pipe or device, not a file.")
+                if len(above) >= (most := limits.MOST_FOLDER_DEPTH):
+                    raise ReadError(f"Folders nest past the limit of {most} levels.")
+                with os.scandir(real) as listing:
+                    entries = sorted(listing, key=lambda e: (natural_order(e.name), e.name))
         except ReadError as error:
-            folder.unreadable += 1
-            yield failed(source, error)
-
-    def _folder(self, source: str, above: tuple[str, ...]) -> Iterator[Walked]:
-        if len(above) > limits.MOST_FOLDER_DEPTH:
-            raise ReadError(f"Folders nest past the limit of {limits.MOST_FOLDER_DEPTH} levels.")
-        with os.scandir(above[-1]) as listing:
-            entries = sorted(listing, key=lambda entry: (natural_order(entry.name), entry.name))
-        if any(entry.name == RESULTS_MARKER for entry in entries):
-            entries = [entry for entry in entries if not RESULTS_NAMES.fullmatch(entry.name)]
+            # A run may have moved its earlier results aside since their folder was listed.
+            if Path(real).name not in RESULTS_FOLDERS or os.path.lexists(real):
+                yield _only(failed(source, error))
+            return
+        if real in self._seen:
+            yield _only(LeftOut(source=source, reason=ALREADY_READ))
+            return
+        self._seen.add(real)
         folder, below = Folder(source), []
         for entry in entries:
             path = str(PurePath(source, entry.name))
-            real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-            if is_system_file(entry.name):
-                yield LeftOut(source=path, reason=SYSTEM_FILE)
-            elif entry.path in self._seen and not entry.is_dir():
-                yield LeftOut(source=path, reason=ALREADY_READ)
-            elif os.path.isdir(real):  # noqa: PTH112 (this never raises)
-                below.append((path, real))
+            target = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+            is_folder = os.path.isdir(target)  # noqa: PTH112 (this never raises)
+            if is_folder and not SYSTEM_FOLDER.fullmatch(entry.name):
+                below.append((path, target))
+            elif is_own_output(PurePath(entry.path), os.path.exists):
+                continue
+            elif is_folder or _is_hidden_non_image(entry.name):
+                folder.entries.append(LeftOut(source=path, reason=SYSTEM_FILE))
             else:
-                yield from self._entry(path, real, folder, above)
+                folder.entries.append(_on_disk(path, target))
         yield folder
-        for path, real in below:
-            yield from self._entry(path, real, Folder(source), above)
+        for path, target in below:
+            yield from self._folder(path, target, (*above, real))
 
-    def _file(self, file: File, folder: Folder) -> Iterator[Walked]:
-        form = sniff(file)
-        expected = folder.named or IMAGE_SUFFIX.search(file.name)
-        is_other = not expected and WORD_SUFFIX.search(file.name)  # such as .xlsx, which is a zip
-        if form == "zip" and not is_other:
-            yield from self._zip(file)
-        elif form in get_args(ImageFormat):
-            folder.files.append((file, form))
-        elif OTHER_IMAGE_SUFFIX.search(file.name):
-            raise ReadError("This format is not read; unpack it or convert it to DICOM or NIfTI.")
-        elif expected or not (is_other or form == "text"):
-            raise ReadError(
-                "The file is empty."
-                if form == "empty"
-                else "The content is not DICOM, NIfTI, zip or a picture; the file may be damaged."
-            )
-        else:
-            yield LeftOut(source=file.source, reason="Not an image.")
-
-    def _zip(self, archive: File) -> Iterator[Walked]:
-        if len(archive.members) >= limits.MOST_ZIP_DEPTH:
-            raise ReadError(f"Zips nest past the limit of {limits.MOST_ZIP_DEPTH} levels.")
-        entries = [entry for entry in archive.as_zip().infolist() if not entry.is_dir()]
-        self._check_zip(archive, entries)
+    def unzipped(self, archive: File) -> list[Folder]:
+        """Return the folders in a zip."""
+        try:
+            with reading():
+                if len(archive.members) >= limits.MOST_ZIP_DEPTH:
+                    raise ReadError(f"Zips nest past the limit of {limits.MOST_ZIP_DEPTH} levels.")
+                entries = [entry for entry in archive.as_zip().infolist() if not entry.is_dir()]
+                self._check_zip(archive, entries)
+        except ReadError as error:
+            return [_only(failed(archive.source, error))]
         folders: dict[str, Folder] = {}
+        markers = {PureWindowsPath(e.filename) for e in entries if RESULTS_MARKER in e.filename}
         for entry in sorted(entries, key=lambda entry: natural_order(entry.filename)):
-            name = PureWindowsPath(entry.filename)
-            if name.anchor or ".." in name.parts:
-                reason = f"The entry {entry.filename!r} points outside the zip and was not read."
-                yield failed(archive.source, reason)
-                continue
-            file = archive.entry(entry)
-            source = file.source
-            folder = folders.setdefault(file.folder, Folder(file.folder))
-            if any(map(is_system_file, name.parts)):
-                yield LeftOut(source=source, reason=SYSTEM_FILE)
-                continue
-            try:
-                with reading():
-                    _check_entry(entry, archive.as_zip().getinfo(entry.filename))
-                    yield from self._file(file, folder)
-            except ReadError as error:
-                folder.unreadable += 1
-                yield failed(source, error)
-        yield from folders.values()
+            if not is_own_output(PureWindowsPath(entry.filename), markers.__contains__):
+                found = _in_zip(archive, entry)
+                parent = str(PurePath(_source(found)).parent)
+                folders.setdefault(parent, Folder(parent)).entries.append(found)
+        return list(folders.values())
 
     def _check_zip(self, archive: File, entries: list[ZipInfo]) -> None:
         if len(entries) > limits.MOST_ZIP_ENTRIES:
@@ -208,6 +235,30 @@ class Walk:
             raise ReadError(
                 f"The zip unpacks past the limit of {limits.MOST_ZIP_BYTES // limits.GIB} GiB."
             )
+
+
+def _source(entry: Entry) -> str:
+    return entry[0].source if isinstance(entry, tuple) else entry.source
+
+
+def _only(entry: Rejected | LeftOut) -> Folder:
+    return Folder(entry.source, [entry])
+
+
+def _in_zip(archive: File, entry: ZipInfo) -> Entry:
+    name = PureWindowsPath(entry.filename)
+    if name.anchor or ".." in name.parts:
+        reason = f"The entry {entry.filename!r} points outside the zip and was not read."
+        return failed(archive.source, reason)
+    file = archive.entry(entry)
+    if _is_hidden_non_image(name.name) or any(map(SYSTEM_FOLDER.fullmatch, name.parts[:-1])):
+        return LeftOut(source=file.source, reason=SYSTEM_FILE)
+    try:
+        with reading():
+            _check_entry(entry, archive.as_zip().getinfo(entry.filename))
+            return _sniffed(file)
+    except ReadError as error:
+        return failed(file.source, error)
 
 
 def _check_entry(entry: ZipInfo, entry_of_that_name: ZipInfo) -> None:

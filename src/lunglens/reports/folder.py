@@ -12,7 +12,7 @@ from typing import TextIO, TypeAlias
 
 from lunglens.errors import LungLensError, UsageError
 from lunglens.models.folder import ModelFolder
-from lunglens.read.walking import RESULTS_MARKER
+from lunglens.read.walking import RESULTS_MARKER, is_own_output
 from lunglens.reports import report, table
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.reports.journal import Journal
@@ -122,8 +122,19 @@ class ResultsFolder:
         self.journal.copy_to(earlier / JOURNAL)  # so that an interrupted run can resume there
         self.journal.mark_finished()
         for name in names:
-            (self.path / name).rename(earlier / name)
+            self._move_own(self.path / name, earlier / name)
         return earlier
+
+    def _move_own(self, path: Path, to: Path) -> None:
+        """Move a file, or a folder without what the user has put in it."""
+        inside = list(path.iterdir()) if path.is_dir() else []
+        own = [file for file in inside if is_own_output(file, os.path.exists)]
+        if len(own) == len(inside):
+            path.rename(to)
+            return
+        for file in own:
+            to.mkdir(exist_ok=True)
+            file.rename(to / file.name)
 
     def _with_pictures(self, results: Iterable[Result]) -> Iterator[Result]:
         writing: deque[Future[Result]] = deque()

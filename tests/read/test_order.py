@@ -1,0 +1,112 @@
+import gc
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from lunglens.read import find_studies, finding
+from lunglens.study import LeftOut
+from tests import phantoms
+from tests.phantoms import ct_datasets, write_dicom, write_picture, write_series, xray_dataset
+
+CT, XRAY = phantoms.ct(12, 32), phantoms.xray((64, 64))
+LOCALISER = {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}
+
+
+def rows(*paths, kind=None):
+    found = find_studies(paths, kind=kind, row_for_each=True)
+    return [each for each in found if not isinstance(each, LeftOut)]
+
+
+def sources(*paths, kind=None):
+    return [Path(each.source) for each in rows(*paths, kind=kind)]
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """One study in each, by name."""
+    folder = tmp_path / "in"
+    zipped = write_picture(tmp_path / "zipped/x.png", XRAY).parent
+    (folder / "a.dcm").parent.mkdir()
+    return [
+        write_dicom(folder / "a.dcm", phantoms.enhanced_ct_dataset(CT)),
+        phantoms.write_nifti(folder / "b.nii", CT),
+        write_dicom(folder / "c.dcm", xray_dataset(XRAY)),
+        phantoms.write_zip(folder / "d.zip", zipped),
+        write_picture(folder / "e2.png", XRAY),
+        write_dicom(folder / "e5.dcm", ct_datasets(CT[6:7])[0]),
+        write_picture(folder / "e10.png", XRAY),
+        write_series(folder / "scan", ct_datasets(CT, SeriesNumber=2)),
+    ]
+
+
+def lie_in(found, given):
+    return len(found) == len(given) and all(map(Path.is_relative_to, found, given))
+
+
+def test_a_folder_is_read_by_name_whatever_the_formats(mixed):
+    assert lie_in(sources(mixed[0].parent), mixed)
+
+
+@pytest.mark.parametrize("step", [1, -1, 3])
+def test_paths_keep_their_order_and_their_repeats(mixed, step):
+    given = [mixed[index * step % len(mixed)] for index in (*range(len(mixed) * 2), -1)]
+    assert lie_in(sources(*given), given)
+    assert len({row.id for row in rows(*given)}) == len(given)
+
+
+def test_a_scans_files_give_one_row_at_the_first_of_them(mixed):
+    film, picture, scan = mixed[2], mixed[4], mixed[-1]
+    files = sorted(scan.iterdir(), reverse=True)
+    assert sources(film, *files[:5], picture, *files[5:]) == [film, scan, picture]
+    assert [row.slice_count for row in rows(*files, *files)] == [12, 12]
+    assert sources(*files, kind="ct-slice") == files
+
+
+def test_named_pictures_are_sorted_only_within_a_scan(tmp_path):
+    files = sorted(phantoms.write_slice_pictures(tmp_path, CT).iterdir())
+    assert sources(*files, kind="ct-slice") == files
+    (scan,) = rows(*files, kind="ct-scan")
+    assert [Path(file).stem for file in scan.files] == list(map(str, range(12)))
+
+
+def test_the_parts_of_a_scan_join_but_its_copy_gets_a_row(tmp_path):
+    slices = ct_datasets(CT)
+    parts = {"top": slices[:5], "rest": slices[5:], "whole": slices}
+    top, rest, whole = (write_series(tmp_path / name, parts[name]) for name in parts)
+    assert [row.slice_count for row in rows(top, rest)] == [12]
+    assert [row.slice_count for row in rows(top, rest, whole)] == [12, 12]
+
+
+def test_a_path_with_no_study_keeps_its_row(mixed, tmp_path):
+    scout = write_dicom(tmp_path / "scout/a", ct_datasets(CT[:1], **LOCALISER)[0])
+    (empty := tmp_path / "empty").mkdir()
+    given = [scout, mixed[2], empty, scout.parent, mixed[4], empty]
+    assert sources(*given) == given
+    assert "localiser" in rows(*given)[0].reason
+    assert len(list(find_studies(given))) == 4  # two studies, and the localiser left out twice
+
+
+def test_films_before_any_series_come_without_waiting(mixed, tmp_path):
+    found = find_studies([mixed[2], late := tmp_path / "late/x.png"])
+    next(found)
+    write_picture(late, XRAY)
+    assert next(found).kind == "xray"
+
+
+def test_what_waits_behind_a_series_is_not_kept_in_memory(mixed, tmp_path, monkeypatch):
+    monkeypatch.setattr(finding, "SPOOLED_IN_MEMORY_BYTES", 1)
+    for number in range(50):
+        write_dicom(tmp_path / f"films/{number}", xray_dataset(XRAY))
+
+    def held(repeats):
+        tracemalloc.start()
+        found = find_studies([mixed[-1], *[tmp_path / "films"] * repeats])
+        next(found)
+        gc.collect()
+        size, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return size
+
+    held(1)
+    assert held(9) - held(1) < 400 * 200  # a study that is held takes about 1,000 bytes
