@@ -186,6 +186,16 @@ def test_repeated_localisers_and_saved_pages_are_no_stack(tmp_path):
     assert [len(part) for part in found(tmp_path)] == [0, 0, 18]
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("keywords", [(), UIDS[:1]])
+@pytest.mark.parametrize("position", [None, [1, 2], [1.7e308, -1.7e308, 1.7e308]])
+def test_slices_with_a_damaged_position_do_not_end_the_search(tmp_path, keywords, position):
+    slices = own_uids(ct_datasets(CT), keywords)
+    slices[4].ImagePositionPatient = position
+    slices[5].ImagePositionPatient = position and [*position[:-1], 1.6e308]
+    assert max(study.slice_count for study in found(write_series(tmp_path, slices))[0]) == 10
+
+
 def test_a_film_is_no_page_of_another_persons_scan(tmp_path):
     saved = {
         "SOPClassUID": uid.SecondaryCaptureImageStorage,

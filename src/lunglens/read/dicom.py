@@ -86,7 +86,7 @@ class DicomCollector:
             first = series.frames[0].header
             beside_scan = any(map(first.person.can_be, scanned.get(first.study_uid, ())))
             places = {frame.header.file.source: frame.header.place for frame in series.frames}
-            for found in self._studies(series, beside_scan):
+            for found in or_failed(first.file.source, self._studies(series, beside_scan)):
                 files = found.files if isinstance(found, Study) else (found.source,)
                 place = min(places.get(file, first.place) for file in files)
                 if self._kind == "ct-slice" and place.input == first.place.input:
@@ -129,9 +129,10 @@ class DicomCollector:
 
 
 def _is_scan(series: Series) -> bool:
-    positions = {frame.position for frame in series.frames if is_placed(frame)}
-    is_ct = technique(series.frames[0].header) == "ct"
-    return is_ct and len(positions) > 1 and not why_no_slices(series.frames, beside_scan=False)
+    placed = list(filter(is_placed, series.frames))
+    if len({frame.position for frame in placed}) < 2 or technique(placed[0].header) != "ct":
+        return False
+    return not why_no_slices(placed, beside_scan=False)
 
 
 def _left_out(frames: Sequence[Frame], reason: str) -> Iterator[LeftOut]:

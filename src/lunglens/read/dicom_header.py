@@ -22,6 +22,7 @@ from lunglens.study import DicomOrigin, Units
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+FARTHEST_MM = 1e6  # a position beyond this is damage, and would overflow sums
 OLDEST_YEARS = 120  # beyond this, and at exactly 0, an age is an anonymiser's filler
 
 
@@ -182,6 +183,7 @@ def _frame(header: Header, dataset: "Dataset", number: int) -> Frame:
 
     content, measures = group("FrameContentSequence"), group("PixelMeasuresSequence")
     spacing = numbers(measures, "PixelSpacing") or numbers(dataset, "ImagerPixelSpacing")
+    position = numbers(group("PlanePositionSequence"), "ImagePositionPatient")
     acquisition = (
         [
             text(content, key)
@@ -193,7 +195,7 @@ def _frame(header: Header, dataset: "Dataset", number: int) -> Frame:
     return Frame(
         header,
         number,
-        position=numbers(group("PlanePositionSequence"), "ImagePositionPatient"),
+        position=position if max(map(abs, position), default=0) < FARTHEST_MM else (),
         orientation=numbers(group("PlaneOrientationSequence"), "ImageOrientationPatient"),
         spacing=spacing if len(spacing) == 2 and min(spacing) > 0 else (),
         acquisition="/".join(filter(None, acquisition)),
