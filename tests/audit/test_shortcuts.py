@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lunglens.audit.looking import Look
 from lunglens.audit.shortcuts import CUES, find_shortcuts
+from lunglens.audit.thumbnails import Look
 from lunglens.datasets import Example
 
 

@@ -1,4 +1,4 @@
-"""Evaluating tables of predictions, which also checks every figure against known values."""
+"""Evaluating tables of predictions, which also checks every metric against known values."""
 
 import json
 from pathlib import Path
@@ -52,7 +52,7 @@ def manifest(tmp_path, table):
     ],
 )
 def test_the_published_xvitcos_tables(table, monkeypatch, matrix, accuracy, precision, recall):
-    monkeypatch.setattr("lunglens.metrics.DRAWS", 10)
+    monkeypatch.setattr("lunglens.metrics.bootstrap.DRAWS", 10)
     found = evaluate(table("label,prediction", rows_of(matrix, THREE))).figures.by_image
     assert found.confusion.matrix == matrix
     assert found.accuracy.value == pytest.approx(accuracy, abs=1e-3)
@@ -90,10 +90,10 @@ def test_every_study_is_counted_in_a_table_of_format_1():
             "True label ruled out": 1 / 8,
             "Decided": 3 / 8,
             "Refused or unreadable": 2 / 8,
-            "Ill, called normal": 1 / 5,
-            "Ill, normal ruled out": 2 / 5,
-            "Normal, called normal": 2 / 3,
-            "Normal, normal ruled out": 0,
+            "Sensitivity, not clear": 4 / 5,
+            "Sensitivity, flagged": 2 / 5,
+            "Specificity, not clear": 2 / 3,
+            "Specificity, flagged": 1,
         }
     )
     assert figures.by_image.confusion.no_answer == [1, 1, 0]
@@ -107,7 +107,48 @@ def test_metrics_of_format_1_keep_their_meaning():
     stored = Evaluation.model_validate_json((SAMPLES / "metrics.json").read_bytes())
     today = evaluate(SAMPLES / "predictions.csv").figures
     assert (stored.format_version, stored.by_image.confusion) == (1, today.by_image.confusion)
-    assert stored.key_figures.keys() == today.key_figures.keys()
+    assert stored.model_dump(mode="json", exclude={"triage"}) == json.loads(
+        (SAMPLES / "metrics.json").read_text()
+    )
+    then, now = ({k: v.value for k, v in each.key_figures.items()} for each in (stored, today))
+    now["Ill, called normal"] = 1 - now.pop("Sensitivity, not clear")
+    now["Ill, normal ruled out"] = now.pop("Sensitivity, flagged")
+    now["Normal, called normal"] = now.pop("Specificity, not clear")
+    now["Normal, normal ruled out"] = 1 - now.pop("Specificity, flagged")
+    assert now == pytest.approx(then)
+
+
+def test_triage_counts_an_unscreened_study_as_neither_flagged_nor_clear(run, tmp_path):
+    _, printed = run("evaluate", SAMPLES / "predictions.csv", "--out", tmp_path)
+    written = Evaluation.model_validate_json((tmp_path / "metrics.json").read_bytes())
+    stored = Evaluation.model_validate_json((SAMPLES / "metrics-2.json").read_bytes())
+    for each in (written, stored):
+        assert [rate.value for _, rate in each.triage.flagged] == [2 / 5, 1, 1, 3 / 6]
+        assert [rate.value for _, rate in each.triage.not_clear] == [4 / 5, 2 / 3, 4 / 5, 2 / 3]
+    assert "NPV, not clear" in printed
+    assert "Not clear" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("absence", ["non-covid", "healthy"])
+def test_triage_needs_no_label_named_normal(table, absence):
+    rows = rows_of([[3, 1], [2, 2]], [absence, "covid"])
+    found = evaluate(table("label,prediction", rows)).figures.key_figures
+    assert (found["Sensitivity, flagged"].value, found["Specificity, flagged"].value) == (0.5, 0.75)
+
+
+@pytest.mark.parametrize("scores", [(), (1, 0, 0)])
+@pytest.mark.parametrize(("well", "ill"), [("normal", "pneumonia|covid"), ("non-covid", "covid")])
+def test_always_answering_normal_gains_nothing_from_partial_labels(table, well, ill, scores):
+    rows = [(label, "normal", *scores) for label in [well] * 90 + [ill] * 10]
+    header = "label,prediction" + ",p_normal,p_pneumonia,p_covid" * bool(scores)
+    found = evaluate(table(header, rows)).figures
+    for f1 in (found.key_figures["Macro F1"], found.by_image.f1.macro, found.by_patient.f1.macro):
+        assert f1.value == pytest.approx(9 / 19)
+    assert found.by_image.recall.weighted.value == pytest.approx(0.9)
+    assert np.sum(found.by_image.confusion.matrix) == 100
+    if scores:
+        assert found.calibration.calibration_error == pytest.approx(0.1)
+        assert found.calibration.brier_score.value == pytest.approx(0.2)
 
 
 def test_patients_vote_and_subgroups_hold_everyone(table):
@@ -178,7 +219,7 @@ def test_the_answers_of_a_screening_run_are_not_taken_for_truth(tmp_path, manife
     ]
     with (path := tmp_path / "results.csv").open("w", newline="") as file:
         write_csv(results, file)
-    assert evaluate(path, manifest).figures.key_figures["Ill, called normal"].value == 1
+    assert evaluate(path, manifest).figures.key_figures["Sensitivity, not clear"].value == 0
     with pytest.raises(DataError, match="no true labels"):
         evaluate(path)
 

@@ -14,7 +14,7 @@ REMEDIES = {
     "image size": "The classes come from different machines or exports, which resizing does not "
     "hide. Take every class from the same machines.",
     "scan length": "Give the model the same number of slices from every scan, without padding.",
-    "thumbnails": "At 8 x 8 pixels only gross disease shows. Take this figure, not 0.5, as what a "
+    "thumbnails": "At 8 x 8 pixels only gross disease shows. Take this AUROC, not 0.5, as what a "
     "model has to beat.",
     "margins": "The label shows outside the lungs, in markers, posture or exposure. Check that "
     "heatmaps point at the lungs, and trust only results from another hospital.",

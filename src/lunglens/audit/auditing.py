@@ -11,10 +11,10 @@ import numpy as np
 from lunglens.audit.advice import advise
 from lunglens.audit.copies import SMALLEST_SIDE, Pair, find_copies
 from lunglens.audit.leaks import copy_sets, is_parted, leaking_patients, numbered
-from lunglens.audit.looking import Look, Looks, looked_at, usual_kind
 from lunglens.audit.page import audit_page
 from lunglens.audit.schema import Audit, Counts, Duplicate, Entry, PatientLeak, Unreadable
 from lunglens.audit.shortcuts import CUES, find_shortcuts
+from lunglens.audit.thumbnails import Look, Looks, looked_at, usual_kind
 from lunglens.datasets import Dataset, Example, class_names, with_folds, with_splits, write_manifest
 from lunglens.datasets.labels import allowed_classes
 from lunglens.datasets.manifest import path_from

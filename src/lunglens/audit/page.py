@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lunglens.audit.looking import Look, Looks
 from lunglens.audit.schema import Audit
 from lunglens.audit.shortcuts import MOST_CLASSES, margins, thumbnail
+from lunglens.audit.thumbnails import Look, Looks
 from lunglens.datasets import Example
 from lunglens.reports.overlay import as_png
 from lunglens.reports.pages import data_uri, render

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import OneHotEncoder
 
-from lunglens.audit.looking import GLIMPSE, Look
 from lunglens.audit.schema import Shortcut, Strength
+from lunglens.audit.thumbnails import GLIMPSE, Look
 from lunglens.datasets import Example, class_names, finding_names, findings_matrix, label_mask
-from lunglens.metrics import Flags, Floats, Indices, auroc, auroc_of, positives
+from lunglens.metrics import Estimate, Flags, Floats, Indices, auroc, auroc_of, positives
+from lunglens.metrics.bootstrap import ALPHA
 
 FOLDS = 5
 FEWEST_PATIENTS = FOLDS  # with and without a class, so that every fold has both
@@ -27,6 +28,7 @@ STRONG_AUROC, MODERATE_AUROC = 0.8, 0.6
 LUNG_REGION = np.s_[2:14, 1:15]
 
 Sides: TypeAlias = tuple[Flags, Flags]  # who certainly has a class, and who certainly has not
+HeldOut: TypeAlias = tuple[Flags, Floats, Indices]  # who has a class, the scores, the patients
 Cue: TypeAlias = Callable[[Example, Look], object]  # gives None where it is unknown
 
 
@@ -67,19 +69,27 @@ def find_shortcuts(
             if min(np.unique(patients[side]).size for side in rows) >= FEWEST_PATIENTS:
                 both = np.concatenate(rows)
                 features = _features([values[row] for row in both])
-                scores = _held_out_scores(features, has[both], patients[both])
-                tried[label] = (has[both], scores, patients[both])
-        areas = {
-            label: float(auroc_of(has, scores)(np.ones((1, len(has))))[0])
-            for label, (has, scores, _) in tried.items()
-        }
-        if areas and (best := auroc(*tried[top := max(areas, key=areas.__getitem__)])):
+                tried[label] = held_out_scores(features, has[both], patients[both])
+        if tried:
+            areas, top, best = best_auroc(tried)
             shortcuts.append(
                 Shortcut(
                     cue=name, strength=_strength(best.low), auroc=areas, best_class=top, best=best
                 )
             )
     return sorted(shortcuts, key=lambda shortcut: -shortcut.best.value)
+
+
+def best_auroc(tried: dict[str, HeldOut]) -> tuple[dict[str, float], str, Estimate]:
+    """Return each class's AUROC, and the best class with an interval that allows for choosing."""
+    areas = {
+        label: float(auroc_of(has, scores)(np.ones((1, len(has))))[0])
+        for label, (has, scores, _) in tried.items()
+    }
+    top = max(areas, key=areas.__getitem__)
+    best = auroc(*tried[top], alpha=ALPHA / len(tried))  # Bonferroni's correction
+    assert best
+    return areas, top, best
 
 
 def _strength(lowest_auroc: float) -> Strength:
@@ -127,7 +137,7 @@ def _features(values: list[object]) -> Floats:
     return np.hstack(parts)
 
 
-def _held_out_scores(features: Floats, has: Flags, patients: Indices) -> Floats:
+def held_out_scores(features: Floats, has: Flags, patients: Indices) -> HeldOut:
     """Score each study with a linear model that never saw its patient."""
     # Patients are dealt out in turn, those with the class first, so every fold gets both kinds.
     _, first, patient = np.unique(patients, return_index=True, return_inverse=True)
@@ -140,4 +150,5 @@ def _held_out_scores(features: Floats, has: Flags, patients: Indices) -> Floats:
             weights = np.where(learned, 0.5 / learned.mean(), 0.5 / (1 - learned.mean()))
             model = Ridge(PENALTY).fit(features[~held], learned - 0.5, weights)
             scores[held] = model.predict(features[held])
-    return scores.round(9)  # so that a cue that tells nothing gives ties, not rounding noise
+    # Rounded, so that a cue that tells nothing gives ties, not noise.
+    return has, scores.round(9), patients

@@ -60,20 +60,25 @@ def evaluate(
     evaluated = evaluating.evaluate(model, data, options)
     earlier = report.write_evaluation(evaluated, out)
 
-    figures = evaluated.figures
-    width = max(map(len, figures.key_figures))
+    found = evaluated.figures
+    shown = dict(found.key_figures)
+    for threshold, rates in found.triage or ():
+        for name, each in (("PPV", rates.ppv), ("NPV", rates.npv)):
+            if each:
+                shown[f"{name}, {threshold.replace('_', ' ')}"] = each
+    width = max(map(len, shown))
     lines = [
-        f"{figures.model} on {figures.data} ({figures.split}): "
-        f"{figures.studies:,} studies of {figures.patients:,} patients, with 95% intervals",
+        f"{found.model} on {found.data} ({found.split}): "
+        f"{found.studies:,} studies of {found.patients:,} patients, with 95% intervals",
         *(
             f"  {name:{width}}  {each.value:.3f}  ({each.low:.3f} to {each.high:.3f})"
-            for name, each in figures.key_figures.items()
+            for name, each in shown.items()
         ),
-        *figures.warnings,
+        *found.warnings,
     ]
-    if figures.comparison and (gain := figures.comparison.differences.get("Accuracy")):
+    if found.comparison and (gain := found.comparison.differences.get("Accuracy")):
         lines.append(
-            f"Accuracy minus that of {figures.comparison.other}: "
+            f"Accuracy minus that of {found.comparison.other}: "
             f"{gain.value:+.3f} ({gain.low:+.3f} to {gain.high:+.3f})"
         )
     if earlier:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lunglens.datasets import Example
-from lunglens.evaluation.key_figures import key_figures, pairs
+from lunglens.evaluation.key_metrics import key_metrics, pairs
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
 from lunglens.metrics import Estimate
 from lunglens.models.folder import open_model
@@ -16,7 +16,7 @@ from lunglens.models.spec import Figure
 def card_figures(
     model_dir: str | Path, examples: Sequence[Example], data_name: str
 ) -> list[Figure]:
-    """Screen the examples, and return the key figures for all of them and for each source."""
+    """Screen the examples, and return the key metrics for all of them and for each source."""
     model = open_model(model_dir)
     fitting = [examples[index] for index in without_other_findings(examples, model.spec.labels)]
     if not fitting:
@@ -25,12 +25,12 @@ def card_figures(
 
 
 def figures_of(everything: Predictions, data_name: str) -> list[Figure]:
-    """Return the key figures for all of the predictions and for each source."""
+    """Return the key metrics for all of the predictions and for each source."""
     sources = np.unique(everything.sources).tolist()
     if len(sources) == 1:
         parts = {data_name: _of_one_source(everything)}
     else:
-        parts = {data_name: key_figures(everything)} | {
+        parts = {data_name: key_metrics(everything)} | {
             f"{data_name}, {source}": _of_one_source(
                 everything.where(np.flatnonzero(everything.sources == source))
             )
@@ -38,8 +38,8 @@ def figures_of(everything: Predictions, data_name: str) -> list[Figure]:
         }
     return [
         Figure(name=name, data=data, **estimate.model_dump())
-        for data, figures in parts.items()
-        for name, estimate in figures.items()
+        for data, estimates in parts.items()
+        for name, estimate in estimates.items()
     ]
 
 
@@ -49,8 +49,9 @@ def left_out_title(source: str) -> str:
 
 def _of_one_source(predictions: Predictions) -> dict[str, Estimate]:
     """Add disease against disease, which across sources would only measure the sources."""
-    figures = key_figures(predictions)
-    for pair in pairs(predictions):
-        if "normal" not in pair.name.split() and (area := pair.auroc(predictions)):
-            figures[f"AUROC, {pair.name}"] = area
-    return figures
+    areas = {
+        f"AUROC, {pair.name}": area
+        for pair in pairs(predictions, predictions.findings)
+        if (area := pair.auroc(predictions))
+    }
+    return key_metrics(predictions) | areas

@@ -17,9 +17,8 @@ from lunglens import metrics
 from lunglens.datasets import Example
 from lunglens.datasets.lesions import lesion_mask
 from lunglens.decide.calibration import softmax
-from lunglens.decide.scan_rules import ABSENCES
 from lunglens.errors import DataError, ReadError, UsageError
-from lunglens.evaluation.predictions import opened
+from lunglens.evaluation.predictions import is_finding, opened
 from lunglens.isolation import Workers
 from lunglens.metrics import Estimate, Flags, Floats
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder, open_model
@@ -38,10 +37,11 @@ BLANKED = np.linspace(0, 0.9, 10)
 BLANKING_IMAGES = 16  # each costs 18 passes of the network for every method and baseline
 POINTING_IMAGES = 300
 FEWEST_TO_CHOOSE_BY_POINTING = 20
+GAP_LIMITS = (-1, 1)  # between two areas under a probability; a random map's is near 0
 RANDOM, CENTRE = "random", "centre"
 
 
-class MapFigures(BaseModel):
+class MapMetrics(BaseModel):
     """How one method or baseline did."""
 
     pointing: Estimate | None = None  # how often the peak lies in a lesion
@@ -51,6 +51,9 @@ class MapFigures(BaseModel):
     faithfulness: Estimate | None = None
     faithfulness_over_random: Estimate | None = None
     likeness_with_shuffled_weights: float | None = None  # Pearson's r; near 1 fails the check
+
+
+MapFigures = MapMetrics  # its earlier name
 
 
 class _Case(NamedTuple):
@@ -63,14 +66,14 @@ def judge_heatmaps(
     examples: Sequence[Example],
     boxes: Boxes | None = None,
     blanking_images: int = BLANKING_IMAGES,
-) -> dict[str, MapFigures]:
-    """Return the figures of each of the model's methods, then of the two baselines, if any."""
+) -> dict[str, MapMetrics]:
+    """Return the metrics of each of the model's methods, then of the two baselines, if any."""
     engine = Engine(model)
     methods = [*model.spec.map_methods, RANDOM, CENTRE]
     pointing = _pointing(engine, methods, examples, boxes or {})
     blanking = _blanking(engine, methods, examples, blanking_images)
     return {
-        method: blanking.get(method, MapFigures()).model_copy(
+        method: blanking.get(method, MapMetrics()).model_copy(
             update={"pointing": pointing.get(method)}
         )
         for method in methods
@@ -103,7 +106,7 @@ def best_map_method(
     return methods[0]
 
 
-def blanking_areas(chance: Callable[[Grey], Floats], pixels: Grey, relevance: Maps) -> Floats:
+def blanking_areas(probability: Callable[[Grey], Floats], pixels: Grey, relevance: Maps) -> Floats:
     """Return the mean probability as an image is blanked: most, then least relevant first."""
     enlarged = Image.fromarray(relevance).resize(pixels.shape[::-1], Image.Resampling.BILINEAR)
     # Ties fall at random; in their own order they would blank from the top of the image down.
@@ -112,10 +115,10 @@ def blanking_areas(chance: Callable[[Grey], Floats], pixels: Grey, relevance: Ma
     counts = (BLANKED[1:] * pixels.size).round()[:, None, None]
     blanked = np.concatenate([ranks >= pixels.size - counts, ranks < counts])
     # The mean grey, since black is air and white is opacity: both would be findings.
-    chances = chance(
+    probabilities = probability(
         np.concatenate([pixels[None], np.where(blanked, np.uint8(pixels.mean()), pixels)])
     )
-    curves = np.insert(chances[1:].reshape(2, -1), 0, chances[0], axis=1)
+    curves = np.insert(probabilities[1:].reshape(2, -1), 0, probabilities[0], axis=1)
     return np.asarray(np.trapezoid(curves, BLANKED) / BLANKED[-1])
 
 
@@ -137,7 +140,7 @@ def _pointing(
     marked = [
         example
         for example in _ill_first(examples)
-        if boxes.get(example.path) or (example.mask and example.label not in ABSENCES)
+        if boxes.get(example.path) or (example.mask and is_finding(example.label))
     ]
     cases = [
         case for case in _cases(engine, marked[:POINTING_IMAGES]) if _lesion(case, boxes).any()
@@ -167,7 +170,7 @@ def _lesion(case: _Case, boxes: Boxes) -> Flags:
 
 def _blanking(
     engine: Engine, methods: Sequence[str], examples: Sequence[Example], count: int
-) -> dict[str, MapFigures]:
+) -> dict[str, MapMetrics]:
     if not (cases := _cases(engine, _ill_first(examples)[:count])):
         return {}
     pixels, classes = _inputs(engine, cases)
@@ -180,13 +183,13 @@ def _blanking(
     gaps = {method: np.diff(areas[method])[:, 0] for method in methods}
     likeness = _likeness_with_shuffled_weights(engine.folder, pixels, classes, maps)
     return {
-        method: MapFigures(
+        method: MapMetrics(
             most_relevant_first=areas[method][:, 0].mean(),
             least_relevant_first=areas[method][:, 1].mean(),
-            faithfulness=metrics.mean(gaps[method], patients),
-            faithfulness_over_random=(
-                None if method == RANDOM else metrics.mean(gaps[method] - gaps[RANDOM], patients)
-            ),
+            faithfulness=metrics.mean(gaps[method], patients, GAP_LIMITS),
+            faithfulness_over_random=None
+            if method == RANDOM
+            else metrics.mean(gaps[method] - gaps[RANDOM], patients, GAP_LIMITS),
             likeness_with_shuffled_weights=likeness.get(method),
         )
         for method in methods
@@ -194,12 +197,12 @@ def _blanking(
 
 
 def _areas(engine: Engine, pixels: Grey, classes: NDArray[np.intp], maps: Maps) -> Floats:
-    def chance_of(column: int) -> Callable[[Grey], Floats]:
+    def probability_of(column: int) -> Callable[[Grey], Floats]:
         return lambda images: softmax(engine.scores(images)[0].astype(np.float64))[:, column]
 
     cases = zip(pixels, classes.tolist(), maps, strict=True)
     return np.array(
-        [blanking_areas(chance_of(column), image, grid) for image, column, grid in cases]
+        [blanking_areas(probability_of(column), image, grid) for image, column, grid in cases]
     )
 
 
@@ -247,7 +250,7 @@ def _maps(engine: Engine, method: str, pixels: Grey, classes: NDArray[np.intp]) 
 def _ill_first(examples: Sequence[Example]) -> list[Example]:
     """Shuffle, with the ill in front: a map of what makes an image normal points at nothing."""
     order = np.random.default_rng(0).permutation(len(examples))
-    return sorted((examples[i] for i in order), key=lambda each: each.label in ABSENCES)
+    return sorted((examples[i] for i in order), key=lambda each: not is_finding(each.label))
 
 
 def _cases(engine: Engine, examples: Sequence[Example]) -> list[_Case]:
@@ -268,5 +271,5 @@ def _cases(engine: Engine, examples: Sequence[Example]) -> list[_Case]:
 def _inputs(engine: Engine, cases: Sequence[_Case]) -> tuple[Grey, NDArray[np.intp]]:
     """Return the pixels and, for each, the likeliest disease: the map shown for an ill patient."""
     pixels = np.stack([case.given.prepared.pixels for case in cases])
-    free = [label in ABSENCES for label in engine.folder.spec.labels]
+    free = [not is_finding(label) for label in engine.folder.spec.labels]
     return pixels, np.where(free, -np.inf, engine.scores(pixels)[0]).argmax(axis=1)

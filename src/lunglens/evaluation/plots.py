@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from lunglens.decide.verdict import NORMAL
-from lunglens.evaluation.key_figures import Contrast, against_rest, main_contrasts
+from lunglens.evaluation.key_metrics import Contrast, against_rest, main_contrasts
 from lunglens.evaluation.predictions import Predictions
 from lunglens.evaluation.summary import probability_bins, with_probabilities
 
@@ -27,7 +26,8 @@ class Plot(NamedTuple):
 
 def curves(predictions: Predictions) -> Iterator[Plot]:
     """Yield the ROC, precision-recall and reliability curves, where the data can show them."""
-    each_class = [against_rest(predictions, name) for name in predictions.labels if name != NORMAL]
+    findings = np.compress(predictions.findings, predictions.labels).tolist()
+    each_class = [against_rest(predictions, name) for name in findings]
     every = main_contrasts(predictions) + (each_class if len(predictions.labels) > 2 else [])
     contrasts = [
         each
@@ -67,10 +67,10 @@ def feature_maps(predictions: Predictions) -> Iterator[Plot]:
 def _reliability(contrasts: list[Contrast]) -> Plot:
     axes = _unit_square("Stated probability", "Share that had it", diagonal=True)
     for each in contrasts:
-        truth, chances = each.first[each.among], each.scores[each.among]
-        bins = np.unique(probability_bins(chances), return_inverse=True)[1]
+        truth, probabilities = each.first[each.among], each.scores[each.among]
+        bins = np.unique(probability_bins(probabilities), return_inverse=True)[1]
         sizes = np.bincount(bins)
-        stated, seen = (np.bincount(bins, values) / sizes for values in (chances, truth))
+        stated, seen = (np.bincount(bins, values) / sizes for values in (probabilities, truth))
         axes.plot(stated, seen, linewidth=1, label=_plain(each.name))
         axes.scatter(stated, seen, s=6 + 200 * sizes / sizes.sum())
     return _finished(axes, "Calibration. A larger dot holds more studies.")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from lunglens.datasets import Example, label_mask
 from lunglens.datasets.labels import allowed_classes, canonical_label
 from lunglens.decide.calibration import softmax
+from lunglens.decide.scan_rules import ABSENCES
 from lunglens.decide.separation import Scored
 from lunglens.decide.statements import UNNAMED_SOURCE
 from lunglens.errors import LungLensError, ReadError
@@ -24,6 +25,11 @@ from lunglens.study import Kind, Rejected, Study
 
 OTHER_FINDINGS = "other"  # NIH's label for disease that is no pneumonia
 MOST_FEATURES = 1500  # a t-SNE plot of more points shows no more, and takes minutes
+
+
+def is_finding(label: str | None) -> bool:
+    """Say whether a label is a finding. Evaluation asks nowhere else."""
+    return label not in ABSENCES
 
 
 class Answer(NamedTuple):
@@ -52,6 +58,11 @@ class Predictions:
     @cached_property
     def truth(self) -> Flags:
         return label_mask(self.examples, self.labels)
+
+    @cached_property
+    def findings(self) -> Flags:
+        """Which of the labels are findings."""
+        return np.array([is_finding(label) for label in self.labels])
 
     @cached_property
     def patients(self) -> Indices:
@@ -95,6 +106,10 @@ class Predictions:
     @cached_property
     def scored(self) -> Flags:
         return ~any_class(np.isnan(self.scores))
+
+    def sides(self, columns: Flags) -> tuple[Flags, Flags]:
+        """Return the studies that certainly have one of these classes, and certainly have none."""
+        return ~any_class(self.truth[:, ~columns]), ~any_class(self.truth[:, columns])
 
     def where(self, chosen: Iterable[int]) -> "Predictions":
         """Return the predictions at these positions."""

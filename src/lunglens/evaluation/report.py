@@ -11,6 +11,7 @@ from lunglens.evaluation.evaluating import Evaluated
 from lunglens.evaluation.predictions import Predictions, opened
 from lunglens.evaluation.summary import worst_mistakes
 from lunglens.evaluation.tables import predictions_csv
+from lunglens.evaluation.triage import triage
 from lunglens.reports.overlay import overlay
 from lunglens.reports.pages import render
 from lunglens.reports.viewer import telling_view
@@ -37,17 +38,18 @@ def check_folder(out: Path) -> None:
 def write_evaluation(evaluated: Evaluated, out: Path) -> Path | None:
     """Write the three files. Return where an earlier evaluation was moved, if there was one."""
     check_folder(out)
-    figures, predictions = evaluated.figures, evaluated.predictions
+    evaluation, predictions = evaluated.figures, evaluated.predictions
+    evaluation.triage = triage(predictions)
     model = predictions.model
     page = render(
         "evaluation/templates/evaluation.html",
-        figures=figures,
+        evaluation=evaluation,
         rule=describe_calibration(model.spec.calibration) if model else [],
         curves=list(plots.curves(predictions)),
         feature_maps=list(plots.feature_maps(predictions)),
         pictures=_pictures(predictions.where(worst_mistakes(predictions))),
     )
-    contents = (figures.model_dump_json(indent=1) + "\n", predictions_csv(predictions), page)
+    contents = (evaluation.model_dump_json(indent=1) + "\n", predictions_csv(predictions), page)
     out.mkdir(parents=True, exist_ok=True)
     earlier = _set_aside(out) if (out / METRICS).exists() else None
     for name, content in zip(OUTPUTS, contents, strict=True):

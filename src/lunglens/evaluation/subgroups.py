@@ -1,4 +1,4 @@
-"""The key figures for each value of a column."""
+"""The key metrics for each value of a column."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from lunglens.datasets import Example
 from lunglens.datasets.example import age_in_years
 from lunglens.datasets.tables import column_name, number
 from lunglens.errors import UsageError
-from lunglens.evaluation.key_figures import key_figures
+from lunglens.evaluation.key_metrics import key_metrics
 from lunglens.evaluation.predictions import Predictions
 from lunglens.metrics import Estimate
 
@@ -56,7 +56,7 @@ def subgroups(predictions: Predictions, column: str) -> list[Subgroup]:
             value=name,
             studies=len(part.examples),
             patients=np.unique(part.patients).size,
-            key_figures=key_figures(part),
+            key_figures=key_metrics(part),
         )
         for name, part in parts.items()
     ]

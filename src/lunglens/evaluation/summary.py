@@ -9,22 +9,21 @@ from pydantic import BaseModel
 from sklearn.metrics import average_precision_score
 
 from lunglens import metrics
-from lunglens.decide.verdict import NORMAL
-from lunglens.evaluation.heatmaps import MapFigures
-from lunglens.evaluation.key_figures import (
+from lunglens.evaluation.heatmaps import MapMetrics
+from lunglens.evaluation.key_metrics import (
     against_rest,
-    ill_against_normal,
     key_differences,
-    key_figures,
+    key_metrics,
     main_contrasts,
     pairs,
 )
 from lunglens.evaluation.predictions import Answer, Predictions
 from lunglens.evaluation.subgroups import Subgroup
-from lunglens.metrics import NO_ANSWER, ClassFigure, Estimate, Flags, Floats, is_right, positives
+from lunglens.evaluation.triage import Triage
+from lunglens.metrics import NO_ANSWER, ClassMetric, Estimate, Flags, Floats, any_class, is_right
 from lunglens.result import Status
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RELIABILITY_BINS = 10
 WORST_MISTAKES = 12
 
@@ -41,11 +40,11 @@ class Confusion(BaseModel):
 class ForcedChoice(BaseModel):
     count: int
     accuracy: Estimate | None
-    precision: ClassFigure
-    recall: ClassFigure
-    f1: ClassFigure
-    specificity: ClassFigure
-    npv: ClassFigure
+    precision: ClassMetric
+    recall: ClassMetric
+    f1: ClassMetric
+    specificity: ClassMetric
+    npv: ClassMetric
     confusion: Confusion
     auroc: dict[str, Estimate]
     average_precision: dict[str, float]
@@ -113,6 +112,7 @@ class Evaluation(BaseModel):
     warnings: list[str]
     overlap: Overlap
     key_figures: dict[str, Estimate]
+    triage: Triage | None = None  # None unless some labels are findings and some are not
     by_image: ForcedChoice
     by_patient: ForcedChoice
     with_abstention: Abstention
@@ -124,7 +124,7 @@ class Evaluation(BaseModel):
     other_findings: dict[str, int]  # answers for `other`, if the model has no class for it
     not_screened: dict[str, str]  # each refused or unreadable file, and why
     worst_mistakes: list[Mistake]
-    heatmaps: dict[str, MapFigures]
+    heatmaps: dict[str, MapMetrics]
     comparison: Comparison | None
 
 
@@ -137,16 +137,17 @@ def count_answers(answers: Sequence[Answer]) -> dict[str, int]:
 
 
 def forced_choice(predictions: Predictions) -> ForcedChoice:
-    """Return the papers' figures. A study without an answer counts as a miss."""
+    """Return the papers' metrics. A study without an answer counts as a miss."""
     truth, forced, patients = predictions.truth, predictions.forced, predictions.patients
     each_class = [against_rest(predictions, label) for label in predictions.labels]
     contrasts = {each.name: each for each in (*main_contrasts(predictions), *each_class)}
     areas = {name: each.auroc(predictions) for name, each in contrasts.items()}
+    names, rows = _true_names(predictions)
     return ForcedChoice(
         count=len(truth),
         accuracy=metrics.accuracy(truth, forced, patients),
-        **metrics.class_figures(truth, forced, patients, predictions.labels),
-        confusion=_confusion(predictions),
+        **metrics.class_metrics(truth, forced, patients, predictions.labels, names),
+        confusion=_confusion(predictions, names, rows),
         auroc={name: area for name, area in areas.items() if area},
         average_precision={
             name: average_precision_score(each.first[each.among], each.scores[each.among])
@@ -158,18 +159,18 @@ def forced_choice(predictions: Predictions) -> ForcedChoice:
 
 def _true_names(predictions: Predictions) -> tuple[list[str], list[str]]:
     """Return each study's truth in the model's words, and the distinct names in their order."""
-    labels = predictions.labels
-    certain = predictions.truth.sum(axis=1) == 1
-    columns = predictions.truth.argmax(axis=1)
-    names = [
-        labels[column] if sure else str(example.label)
-        for example, sure, column in zip(predictions.examples, certain, columns, strict=True)
-    ]
+    labels, masks = predictions.labels, list(map(bytes, predictions.truth))
+    # Spellings that allow the same classes, such as `negative` and `non-covid`, share a name.
+    spelled = sorted(
+        {(str(each.label), mask) for each, mask in zip(predictions.examples, masks, strict=True)}
+    )
+    name_of = {mask: name for name, mask in spelled}
+    name_of |= zip(map(bytes, np.eye(len(labels), dtype=bool)), labels, strict=True)
+    names = [name_of[mask] for mask in masks]
     return names, [*labels, *sorted(set(names).difference(labels))]
 
 
-def _confusion(predictions: Predictions) -> Confusion:
-    names, rows = _true_names(predictions)
+def _confusion(predictions: Predictions, names: list[str], rows: list[str]) -> Confusion:
     cells = Counter(zip(names, predictions.forced.tolist(), strict=True))
     return Confusion(
         rows=rows,
@@ -223,67 +224,50 @@ def with_probabilities(predictions: Predictions) -> Flags:
 
 
 def reliability(predictions: Predictions) -> Reliability | None:
-    among = with_probabilities(predictions) & positives(predictions.truth).any(axis=1)
-    if not among.any():
+    """A partial label is scored on the sum of its classes' probabilities."""
+    if not (among := with_probabilities(predictions)).any():
         return None
-    chances, truth = predictions.scores[among], predictions.truth[among]
-    top = chances.max(axis=1)
-    excess = np.bincount(probability_bins(top), top - is_right(truth, chances.argmax(axis=1)))
+    scores, truth = predictions.scores[among], predictions.truth[among]
+    given = (scores * truth).sum(axis=1)
+    merged = np.where(truth, given[:, None], scores)
+    top, right = merged.max(axis=1), is_right(truth, merged.argmax(axis=1))
+    errors = (1 - given) ** 2 + (scores**2 * ~truth).sum(axis=1)
     return Reliability(
-        calibration_error=np.abs(excess).sum() / len(top),
-        brier_score=metrics.mean(((chances - truth) ** 2).sum(axis=1), predictions.patients[among]),
+        calibration_error=np.abs(np.bincount(probability_bins(top), top - right)).sum() / len(top),
+        brier_score=metrics.mean(errors, predictions.patients[among], (0, 2)),
     )
 
 
-def probability_bins(chances: Floats) -> metrics.Indices:
-    return np.minimum(chances * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(np.intp)
+def probability_bins(probabilities: Floats) -> metrics.Indices:
+    return np.minimum(probabilities * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(np.intp)
 
 
 def predictive_values(predictions: Predictions, prevalence: float) -> list[PredictiveValues]:
     """Return what a yes and a no would be worth where the condition has this prevalence."""
     labels, left, forced = predictions.labels, predictions.left, predictions.forced
-    conditions = {
-        label: (against_rest(predictions, label), np.array(labels) == label)
-        for label in labels
-        if label != NORMAL
-    }
-    if NORMAL in labels and len(labels) > 2:
-        ill = (ill_against_normal(predictions), np.array(labels) != NORMAL)
-        conditions = {"ill": ill, **conditions}
+    findings, patients = predictions.findings, predictions.patients
+    conditions = {label: np.array(labels) == label for label in np.compress(findings, labels)}
+    if 1 < findings.sum() < len(labels):
+        conditions = {"ill": findings, **conditions}
     values = []
-    for condition, (sides, columns) in conditions.items():
-        if not (sides.first.any() and sides.second.any()):
+    for condition, columns in conditions.items():
+        has, lacks = predictions.sides(columns)
+        if not (has.any() and lacks.any()):
             continue
         named = np.isin(forced, np.flatnonzero(columns))
         rules = {"forced choice": (named, ~named & (forced != NO_ANSWER))}
         if (predictions.status == "uncertain").any():
-            rules["with abstention"] = (
-                ~metrics.any_class(left[:, ~columns]),
-                ~metrics.any_class(left[:, columns]),
-            )
+            rules["with abstention"] = (~any_class(left[:, ~columns]), ~any_class(left[:, columns]))
         values += [
             PredictiveValues(
                 condition=condition,
                 rule=rule,
-                positive=_worth(yes, sides.first, sides.second, prevalence, predictions),
-                negative=_worth(no, sides.second, sides.first, 1 - prevalence, predictions),
+                positive=metrics.predictive_value(yes, has, lacks, prevalence, patients),
+                negative=metrics.predictive_value(no, lacks, has, 1 - prevalence, patients),
             )
             for rule, (yes, no) in rules.items()
         ]
     return values
-
-
-def _worth(
-    said: Flags, right: Flags, wrong: Flags, prior: float, predictions: Predictions
-) -> Estimate | None:
-    """Apply Bayes' rule; the interval takes the worst and best ends of both rates."""
-    hit, slip = (metrics.share(said[side], predictions.patients[side]) for side in (right, wrong))
-    if not (hit and slip and (hit.value or slip.value)):
-        return None
-    true = prior * np.array([hit.value, hit.low, hit.high])
-    false = (1 - prior) * np.array([slip.value, slip.high, slip.low])
-    value, low, high = (true / (true + false)).tolist()
-    return Estimate(value=value, low=low, high=high, count=int(said[right | wrong].sum()))
 
 
 def worst_mistakes(predictions: Predictions) -> list[int]:
@@ -310,7 +294,7 @@ def compare(own: Predictions, other: Predictions) -> Comparison:
     own_right, other_right = (is_right(each.truth, each.forced) for each in (own, other))
     return Comparison(
         other=other.name,
-        key_figures=key_figures(other),
+        key_figures=key_metrics(other),
         differences=key_differences(own, other),
         only_this_right=int((own_right & ~other_right).sum()),
         only_other_right=int((other_right & ~own_right).sum()),

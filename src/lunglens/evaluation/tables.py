@@ -156,7 +156,9 @@ def _labels(table: Table, examples: Sequence[Example]) -> tuple[list[str], dict[
     if names.intersection(NOT_COVID) and "covid" in {*names, *true}:
         names.add("covid")
     elif len(score_columns) < 2:
-        names.update(true)
+        # A tool that never answers `non-covid` has no such class: it is a partial label.
+        finer = "covid" in true and names.union(true).difference(["covid", *NOT_COVID])
+        names.update(set(true).difference(NOT_COVID if finer else ()))
     labels = class_names(Example(path=table.path, label=name) for name in names)
     if len(labels) < 2:
         raise DataError(f"{table.path} and its labels name fewer than two classes.")

@@ -1,4 +1,4 @@
-"""The figures that training follows on validation data."""
+"""The metrics that training follows on validation data."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,15 +11,16 @@ from lunglens.training.task import Outputs
 def label_figures(logits: Outputs, truth: NDArray[np.bool_]) -> dict[str, float]:
     """Return accuracy, macro F1 and the mean AUROC of each class against the rest."""
     once = np.ones((1, len(truth)))
-    predicted, chances = logits.argmax(axis=1), softmax(logits.astype(np.float64))
+    predicted, probabilities = logits.argmax(axis=1), softmax(logits.astype(np.float64))
     areas = []
-    for has, may_have, scores in zip(metrics.positives(truth).T, truth.T, chances.T, strict=True):
-        clear = has | ~may_have
-        if has.any() and not may_have.all():
-            areas.append(metrics.auroc_of(has[clear], scores[clear])(once[:, clear])[0])
-    figures = {
+    for columns in metrics.scored_classes(truth):
+        has, lacks = (~metrics.any_class(truth[:, side]) for side in (~columns, columns))
+        if lacks.any():
+            known, scores = has | lacks, probabilities[:, columns].sum(axis=1)
+            areas.append(metrics.auroc_of(has[known], scores[known])(once[:, known])[0])
+    found = {
         "accuracy": metrics.is_right(truth, predicted).mean(),
         "macro_f1": metrics.macro_f1_of(truth, predicted)(once)[0],
         "auroc": np.mean(areas) if areas else np.nan,
     }
-    return {name: float(value) for name, value in figures.items() if np.isfinite(value)}
+    return {name: float(value) for name, value in found.items() if np.isfinite(value)}

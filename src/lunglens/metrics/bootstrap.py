@@ -1,0 +1,82 @@
+"""Intervals from a Bayesian bootstrap of patients, widened for outcomes that the sample lacks.
+
+A bootstrap alone cannot draw those: four right of four gives 1 to 1. So each bound also allows
+for as many worst or best cases as could have gone unseen by chance, and the two distances add as
+standard errors do. For a share that is close to the Clopper-Pearson interval, and the same at 0
+and 1. The allowance fades as 1/n, so with many patients the bootstrap is all that is left.
+"""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel
+
+from lunglens.metrics.arrays import Floats, ratio
+
+DRAWS = 1000
+ALPHA = 0.05
+WEIGHTS_AT_ONCE = 500_000  # bounds the bootstrap's memory at any size of data
+FEW_PATIENTS = 30  # below this, an interval is so wide that the value alone misleads
+
+
+class Estimate(BaseModel):
+    """A metric, its 95% interval, and the number of studies behind it."""
+
+    value: float
+    low: float
+    high: float
+    count: int
+
+
+class Statistic(Protocol):
+    def __call__(self, weights: Floats, unseen: float = 0) -> Floats:
+        """Return one metric or more, or NaN, for each row of weights [draws, patients].
+
+        `unseen` is how many patients to allow for at the metric's top or, if negative, its bottom.
+        """
+
+
+def bootstrap(
+    statistic: Statistic, patients: ArrayLike, alpha: float = ALPHA, least: float = 0
+) -> Floats:
+    """Return [(value, low, high), ...] within `least` and 1. The draws are seeded."""
+    count, random = np.unique(np.asarray(patients)).size, np.random.default_rng(0)
+    step = max(1, WEIGHTS_AT_ONCE // np.size(patients))
+    draws = [
+        statistic(random.standard_exponential((min(step, DRAWS - start), count)))
+        for start in range(0, DRAWS, step)
+    ]
+    drawn = np.quantile(np.concatenate(draws), [alpha / 2, 1 - alpha / 2], axis=0)
+    unseen = -np.log(alpha / 2)  # an outcome expected 3.7 times is absent from 2.5% of samples
+    value, *ends = (statistic(np.ones((1, count)), each)[0] for each in (0, -unseen, unseen))
+    down, up = np.hypot(drawn - value, ends - value)
+    return np.stack([value, np.maximum(least, value - down), np.minimum(1, value + up)])
+
+
+def estimate(bounded: Floats, count: int) -> Estimate | None:
+    """Name a value and its bounds; None if the metric is undefined."""
+    value, low, high = bounded.tolist()
+    return None if np.isnan(value) else Estimate(value=value, low=low, high=high, count=count)
+
+
+def difference(first: Statistic, second: Statistic, patients: ArrayLike) -> Estimate | None:
+    """Return `first` minus `second` on the same draws. Unseen patients favour one of the two."""
+
+    def gap(weights: Floats, unseen: float = 0) -> Floats:
+        return first(weights, unseen) - second(weights, -unseen)
+
+    return estimate(bootstrap(gap, patients, least=-1), np.size(patients))
+
+
+def effective_patients(studies: Floats) -> Floats:
+    """Return Kish's effective number of patients, from each one's studies [patients, ...]."""
+    return np.nan_to_num(ratio(studies.sum(axis=0) ** 2, (studies * studies).sum(axis=0)))
+
+
+def allowing(rate: Floats, unseen: float, patients: Floats) -> Floats:
+    """Move a rate from 0 to 1 toward the end where the unseen patients lie."""
+    if not unseen:
+        return rate
+    seen = np.exp(-abs(unseen) / np.maximum(patients, np.finfo(np.float32).tiny))
+    return seen * np.nan_to_num(rate) + (1 - seen) * (unseen > 0)
