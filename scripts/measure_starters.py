@@ -1,4 +1,4 @@
-"""The starters' figures that their cards lack: python scripts/measure_starters.py DATA CT_RUN
+"""Metrics that the starters' cards lack: python scripts/measure_starters.py DATA [CT_RUN]
 
 DATA holds xray/ and ct/. CT_RUN is the run of starter-ct-slice, whose folds are needed.
 """
@@ -15,18 +15,17 @@ from lunglens.datasets import Example, load_boxes, load_dataset
 from lunglens.decide.lungs import LEAST_LUNG, lung_share
 from lunglens.evaluation.cross_fitting import joined
 from lunglens.evaluation.heatmaps import judge_heatmaps
-from lunglens.evaluation.key_figures import key_figures
+from lunglens.evaluation.key_metrics import key_metrics
 from lunglens.evaluation.predictions import Predictions, predict
 from lunglens.metrics import Estimate
 from lunglens.models.folder import open_model
 
 SHOWN = (
     "AUROC, ill against normal",
-    "True label ruled out",
-    "Ill, called normal",
-    "Ill, normal ruled out",
-    "Normal, called normal",
-    "Normal, normal ruled out",
+    "Sensitivity, flagged",
+    "Specificity, flagged",
+    "Sensitivity, not clear",
+    "Specificity, not clear",
     "Refused or unreadable",
 )
 
@@ -47,13 +46,13 @@ CHANGES = {
 }
 
 
-def text(figure: Estimate | None) -> str:
-    return f"{figure.value:.3f} ({figure.low:.2f} to {figure.high:.2f})" if figure else ""
+def text(metric: Estimate | None) -> str:
+    return f"{metric.value:.3f} ({metric.low:.2f} to {metric.high:.2f})" if metric else ""
 
 
 def show(name: str, predictions: Predictions) -> None:
-    figures = key_figures(predictions)
-    cells = [name, str(len(predictions.examples)), *(text(figures.get(each)) for each in SHOWN)]
+    metrics = key_metrics(predictions)
+    cells = [name, str(len(predictions.examples)), *(text(metrics.get(each)) for each in SHOWN)]
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -83,19 +82,20 @@ def shows_lung(example: Example) -> bool:
 
 def ct_slice(run: Path) -> None:
     for source in ("medseg", "ct-md"):
-        for name, siblings in (("folds", "folds/*"), ("left out", f"sources/without-{source}")):
+        for name, pattern in (("folds", "folds/*"), ("left out", f"sources/without-{source}")):
             parts = []
-            for sibling in sorted(run.glob(siblings)):
-                examples = load_dataset(sibling / "split.csv").examples
+            for fold_model in sorted(run.glob(pattern)):
+                examples = load_dataset(fold_model / "split.csv").examples
                 held = [e for e in examples if (e.split, e.source) == ("test", source)]
                 if held := list(filter(shows_lung, held)):
-                    parts.append(predict(open_model(sibling), held, guard=False))
+                    parts.append(predict(open_model(fold_model), held, guard=False))
             predictions = joined(parts)
-            area = text(key_figures(predictions)[SHOWN[0]])
+            area = text(key_metrics(predictions)[SHOWN[0]])
             print(source, name, len(predictions.examples), area, flush=True)
 
 
 if __name__ == "__main__":
-    ct_slice(Path(sys.argv[2]))
+    if len(sys.argv) > 2:
+        ct_slice(Path(sys.argv[2]))
     print(f"| Images | Count | {' | '.join(SHOWN)} |")
     xray(Path(sys.argv[1], "xray"))

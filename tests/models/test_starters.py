@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from pydicom.data import get_testdata_file
@@ -68,7 +69,13 @@ def test_real_dicom_xrays_are_never_given_the_wrong_answer(shared):
     assert sum("normal" not in result.possible for result in results) >= 2
 
 
-def test_a_single_ct_slice_goes_to_its_own_starter(shared):
-    sources = [shared / "data/scanner/ct-covid/IM1", shared / "data/ct/ct-md/normal/70.jpg"]
-    results = lunglens.screen(sources)
-    assert [(result.kind, result.model.name) for result in results] == [("ct-slice",) * 2] * 2
+def test_a_single_ct_slice_is_answered_by_its_own_starter(shared):
+    infected = [shared / "data/scanner/ct-covid/IM121", shared / "data/ct/ct-md/covid/74.jpg"]
+    results = lunglens.screen([*infected, shared / "data/ct/ct-md/normal/70.jpg"])
+    assert [(result.kind, result.model.name) for result in results] == [("ct-slice",) * 2] * 3
+    named = {Path(result.source).stem: result for result in results}
+    assert {result.status for result in results} <= {"decided", "uncertain"}
+    assert all(result.evidence.views for result in results)
+    for name in ("IM121", "74"):
+        assert "covid" in named[name].possible
+        assert named[name].probabilities["normal"] < 0.5 < named["70"].probabilities["normal"]
