@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 from lunglens.datasets import Example
 from lunglens.training import losses
 from lunglens.training.augment import augment
+from lunglens.training.optimising import learning_rate, make_optimiser
 from lunglens.training.recipe import Augmentation, Stage
 from lunglens.training.sampling import Sampler, draw_weights
+from lunglens.training.scoring import label_figures
 
 MOVES = {
     "flip": True,
@@ -107,3 +110,31 @@ def test_a_source_without_normals_teaches_only_not_to_be_sure_of_normal():
 
     assert loss(0.1) == loss(0.74) == loss(0.99, torch.ones_like(held)) == 0
     assert 0 < loss(0.76) < loss(0.99)
+
+
+def test_validation_metrics_count_partial_labels():
+    truth = np.repeat([[True, True, False], [False, True, True]], [90, 10], axis=0)
+    always_normal = np.tile(np.float32([9, 0, 0]), (100, 1))
+    assert label_figures(always_normal, truth)["macro_f1"] == pytest.approx(9 / 19)
+
+
+@pytest.mark.parametrize("decay", [0, 0.1])
+def test_the_optimiser_numbers_parameters_as_stored_checkpoints_do(decay):
+    layers = [torch.nn.Linear(2, 2) for _ in range(4)]
+    task = SimpleNamespace(levels=lambda: ([layer.bias, layer.weight] for layer in layers))
+    stage = Stage(freeze=1, weight_decay=decay, layer_decay=0.5)
+    groups = make_optimiser(task, stage).param_groups
+    assert [id(each) for group in groups for each in group["params"]] == [
+        id(each) for layer in layers[2:] for each in (layer.weight, layer.bias)
+    ]
+    settings = [(group["scale"], group["weight_decay"]) for group in groups]
+    assert settings == [(0.5, decay), (0.5, 0), (1, decay), (1, 0)]
+    assert not layers[1].weight.requires_grad
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"), [("cosine", [0.375, 0.25, 0]), ("step", [0.5, 0.1, 0.01])]
+)
+def test_the_warm_up_scales_the_schedule(schedule, rates):
+    stage = Stage(learning_rate=1, epochs=6, warmup_epochs=4, schedule=schedule, step_epochs=3)
+    assert [learning_rate(stage, epoch) for epoch in (2, 4, 6)] == pytest.approx(rates)

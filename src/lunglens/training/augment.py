@@ -1,4 +1,8 @@
-"""Random changes to a batch, on whichever device holds it. Values run from 0 to 1."""
+"""Random changes to a batch, on whichever device holds it. Values run from 0 to 1.
+
+All moves share one resampling and blurs use running sums: on a CPU, kornia's and torchvision's
+warps and blurs take ten times as long.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,12 +10,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torchvision.transforms.v2.functional import equalize
 
 from lunglens.training.recipe import Augmentation
 
 WARP_KNOTS = 4  # a side; few enough that a warp bends anatomy without tearing it
 SHARPEN_RADII = (1, 2, 4, 8)  # pixels: from edge enhancement to local contrast
-EQUALISE_LEVELS = 256
 MARK_SIZE = (0.06, 0.25)  # a line of burnt-in text, as shares of the image's height and width
 MARK_MARGIN = 0.2  # marks stay this near the top or bottom, as real ones do
 
@@ -73,7 +77,9 @@ def _retouched(images: Tensor, settings: Augmentation, draws: Draws) -> Tensor:
             images[chosen] = picked.lerp(changed(picked), amount[chosen, None, None])
 
     images = images.clone()
-    toward(_equalised, draws.around_zero(settings.equalise).abs())
+    toward(
+        lambda picked: equalize(picked[:, None])[:, 0], draws.around_zero(settings.equalise).abs()
+    )
     radius = SHARPEN_RADII[int(torch.randint(len(SHARPEN_RADII), ()))]
     toward(lambda picked: _blurred(picked, radius), -draws.around_zero(settings.sharpen).abs())
     toward(lambda picked: _blurred(picked, 1), draws.around_zero(settings.blur).abs())
@@ -101,13 +107,6 @@ def _blurred(images: Tensor, radius: int) -> Tensor:
     sums = padded.cumsum(dim=1)
     sums = (sums[:, width:] - sums[:, :-width]).cumsum(dim=2)
     return (sums[:, :, width:] - sums[:, :, :-width]) / width**2
-
-
-def _equalised(images: Tensor) -> Tensor:
-    levels = (images.flatten(1) * (EQUALISE_LEVELS - 1)).round().long()
-    counts = images.new_zeros(len(images), EQUALISE_LEVELS)
-    counts.scatter_add_(1, levels, torch.ones_like(levels, dtype=images.dtype))
-    return (counts.cumsum(dim=1) / levels.shape[1]).gather(1, levels).reshape(images.shape)
 
 
 def _rectangles(starts: Tensor, ends: Tensor, size: int) -> Tensor:

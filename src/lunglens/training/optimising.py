@@ -1,8 +1,8 @@
 """Freezing, the optimiser and its learning rate."""
 
-import math
-
 import torch
+from timm.optim import param_groups_weight_decay
+from timm.scheduler import CosineLRScheduler, StepLRScheduler
 from torch import nn
 
 from lunglens.errors import UsageError
@@ -25,14 +25,12 @@ def make_optimiser(task: Task, stage: Stage) -> torch.optim.Optimizer:
         raise UsageError(f"freeze={stage.freeze}: this network has fewer blocks than that.")
     groups = []
     for level, parameters in enumerate(levels):
-        for parameter in parameters:
-            parameter.requires_grad_(level >= frozen)
+        layer = nn.ParameterList(parameters).requires_grad_(level >= frozen)
         scale = stage.layer_decay ** (len(levels) - 1 - level)
-        for decays in (True, False):  # biases and norms do not decay
-            chosen = [p for p in parameters if p.requires_grad and (p.ndim > 1) == decays]
-            if chosen:
-                decay = stage.weight_decay * decays
-                groups.append({"params": chosen, "scale": scale, "weight_decay": decay})
+        # Checkpoints number each level's weights before its biases and norms, even without decay.
+        for group in reversed(param_groups_weight_decay(layer, weight_decay=1)):
+            group["weight_decay"] *= stage.weight_decay
+            groups.append(group | {"scale": scale})
     kind = torch.optim.AdamW if stage.optimiser == "adamw" else torch.optim.Adam
     return kind(groups, lr=stage.learning_rate, fused=stage.clip_gradient is None or None)
 
@@ -46,11 +44,11 @@ def training_mode(task: Task) -> None:
 
 
 def learning_rate(stage: Stage, epoch: float) -> float:
-    rate = stage.learning_rate
-    if stage.warmup_epochs:
-        rate *= min(1, epoch / stage.warmup_epochs)
+    """Return the schedule's rate, scaled down during the warm-up."""
+    probe = torch.optim.SGD([torch.zeros(0)], stage.learning_rate)  # timm's schedules set a rate
     if stage.schedule == "cosine":
-        rate *= (1 + math.cos(math.pi * min(1, epoch / stage.epochs))) / 2
+        CosineLRScheduler(probe, stage.epochs).step(epoch)
     elif stage.schedule == "step":
-        rate *= STEP_FACTOR ** (epoch // stage.step_epochs)
-    return rate
+        StepLRScheduler(probe, stage.step_epochs, STEP_FACTOR).step(epoch)
+    warmed = min(1, epoch / stage.warmup_epochs) if stage.warmup_epochs else 1
+    return probe.param_groups[0]["lr"] * warmed
