@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from lunglens.placement import Placement
+
 Kind: TypeAlias = Literal["xray", "ct-slice", "ct-scan"]
 # "display" runs from 0 to 1 with bone bright, as a viewer would show it.
 Units: TypeAlias = Literal["hu", "display"]
@@ -31,6 +33,7 @@ class Decoded(NamedTuple):
     values: Pixels  # of each pixel or, if there are codes, of each code
     full_shape: tuple[int, int]
     codes: "NDArray[np.unsignedinteger] | None" = None  # of each pixel
+    film: "Placement | None" = None  # of an X-ray that does not fill its picture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +97,15 @@ class Study:
 
     def decoded(self, least_side: int | None = None) -> Decoded:
         """Decode an image, or a scan's middle slice. An X-ray in JPEG or JPEG 2000 is halved while
-        both sides stay `least_side` long, which is quicker. Raises ReadError."""
+        both sides of its film stay `least_side` long, which is quicker. Raises ReadError."""
         if self.kind == "xray" and (decode := getattr(self.decoder, "decoded", None)):
-            return decode(None if self.box else least_side)  # a box counts the file's own pixels
+            image: Decoded = decode(None if self.box else least_side)  # a box counts every pixel
+            shape = (image.values if image.codes is None else image.codes).shape
+            if least_side and image.film and shape != image.full_shape:
+                film_side = min(image.film.size_in(shape))
+                if film_side < least_side:
+                    image = decode(least_side * min(shape) // film_side + 1)
+            return image
         pixels = next(self.slices([self.slice_count // 2]))
         return Decoded(pixels, (pixels.shape[0], pixels.shape[1]))
 

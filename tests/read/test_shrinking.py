@@ -80,7 +80,7 @@ def test_jpeg_and_jpeg_2000_are_not_decoded_in_full(
 ):
     study = encoded_as(syntax, pixels, form)
     assert difference(study, least_side, smallest) < 0.04
-    monkeypatch.delattr(dicom_pixels, "_stored")
+    monkeypatch.delattr(dicom_pixels, "stored_values")
     study.decoded(least_side)
 
 

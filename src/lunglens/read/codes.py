@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lunglens.placement import Placement
 from lunglens.read import tones
 from lunglens.study import Pixels
 
@@ -34,5 +35,5 @@ def spelled_out(values: NDArray[tones.Value], codes: Codes | None) -> NDArray[to
     return pixels
 
 
-def sample(values: Pixels, codes: Codes | None) -> Pixels:
-    return tones.sample(values) if codes is None else values[tones.sample(codes)]
+def sample(values: Pixels, codes: Codes | None, film: Placement | None) -> Pixels:
+    return tones.sample(values, film) if codes is None else values[tones.sample(codes, film)]

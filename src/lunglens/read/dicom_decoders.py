@@ -21,7 +21,7 @@ class XrayDecoder:
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
         for _ in indices:
-            values, _shape, codes = self.decoded(None)
+            values, _shape, codes, _film = self.decoded(None)
             yield spelled_out(values, codes)
 
     def decoded(self, least_side: int | None) -> Decoded:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from lunglens.read import tones
 from lunglens.read.codes import coded, sample
 from lunglens.read.dicom_file import numbers, of_frame, read_dicom, states_rescale, text
+from lunglens.read.dicom_shutter import shutter_opening
 from lunglens.read.dicom_stored import stored_values
 from lunglens.read.files import File
+from lunglens.read.film import Lut, find_film
 from lunglens.read.shrinking import shrink_factor, shrunk_jpeg, shrunk_jpeg_2000
 from lunglens.study import Decoded, Pixels, Units
 
@@ -30,20 +32,48 @@ SCALABLE = (uid.JPEGBaseline8Bit, uid.JPEG2000Lossless, uid.JPEG2000)
 def xray_pixels(file: File, least_side: int | None) -> Decoded:
     dataset = read_dicom(file, pixels=True)
     shape = (int(dataset.Rows), int(dataset.Columns))
-    if numbers(dataset, "PixelPaddingValue"):  # known only by each pixel's exact value
-        values, codes = stored_values(dataset, 0).astype(np.float32), None
-    else:
-        coarse = _coarse_levels(dataset, shape, shrink_factor(shape, least_side))
-        values, codes = coded(stored_values(dataset, 0) if coarse is None else coarse)
-    padding = _padding(dataset, values)
+    is_padded = numbers(dataset, "PixelPaddingValue")  # known only by each pixel's exact value
+    stored = None if is_padded else _coarse_levels(dataset, shape, shrink_factor(shape, least_side))
+    stored = stored_values(dataset, 0) if stored is None else stored
+    to_greys = _plain_lut(dataset, stored)
+    stored, hidden = _blackened(stored, _padding(dataset, stored), to_greys)
+    if (shown := shutter_opening(dataset, stored, to_greys)) is not None:
+        stored, hidden = _blackened(stored, ~shown if hidden is None else hidden | ~shown, to_greys)
+    film = find_film(stored, to_greys, shown)
+
+    values, codes = coded(stored)
     values = _modality_values(dataset, 0, values)
-    body = sample(values, codes) if padding is None else values[~padding]
+    body = sample(values, codes, film)
+    if hidden is not None and not (unseen := tones.sample(hidden, film)).all():
+        body = body[~unseen]
     values = _through_voi(dataset, values, body)
     if _is_inverted(dataset):
         np.negative(values, out=values)
-    if padding is not None:
-        values[padding] = values[~padding].min()
-    return Decoded(tones.stretched(values, sample(values, codes)), shape, codes)
+    return Decoded(tones.stretched(values, sample(values, codes, film)), shape, codes, film)
+
+
+def _plain_lut(dataset: Dataset, stored: NDArray[Any]) -> Lut:
+    """Return the way to greys without a window, which can be chosen only once the film is found."""
+
+    def modality(some: NDArray[Any]) -> Pixels:
+        return _modality_values(dataset, 0, some.astype(np.float32))
+
+    table = _voi_table(dataset, modality(tones.sample(stored)))
+    sign = np.float32(-1 if _is_inverted(dataset) else 1)
+    if table is None:
+        return lambda some: sign * modality(some)
+    return lambda some: sign * _looked_up(dataset, table, modality(some))
+
+
+def _blackened(
+    stored: NDArray[Any], hidden: NDArray[np.bool_] | None, to_greys: Lut
+) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+    """Give hidden pixels the darkest value among the others, unless all are hidden."""
+    if hidden is None or hidden.all():
+        return stored, None
+    seen = stored[~hidden]
+    ends = np.array([seen.min(), seen.max()])
+    return np.where(hidden, ends[to_greys(ends).argmin()], stored), hidden
 
 
 def _coarse_levels(dataset: Dataset, shape: tuple[int, int], factor: int) -> NDArray[Any] | None:
@@ -93,7 +123,7 @@ def _as_stored(dataset: Dataset, value: float) -> float:
     return value - 65536 if dataset.get("PixelRepresentation") and value >= 32768 else value
 
 
-def _padding(dataset: Dataset, stored: Pixels) -> NDArray[np.bool_] | None:
+def _padding(dataset: Dataset, stored: NDArray[Any]) -> NDArray[np.bool_] | None:
     value = numbers(dataset, "PixelPaddingValue")
     ends = [_as_stored(dataset, end) for end in value + numbers(dataset, "PixelPaddingRangeLimit")]
     if not value:
@@ -134,22 +164,27 @@ def _looked_up(dataset: Dataset, table: Dataset, pixels: Pixels) -> Pixels:
     return np.array(entries, np.float32)[:count].take(places, mode="clip")
 
 
-def _through_voi(dataset: Dataset, pixels: Pixels, body: Pixels) -> Pixels:
-    """Apply the first VOI table or window that fits the image; with none, change nothing."""
-    source = of_frame(dataset, 0, "FrameVOILUTSequence")
+def _fits(body: Pixels, low: float, high: float) -> bool:
+    return high > low and float(np.mean((body >= low) & (body <= high))) >= LEAST_WINDOW_SHARE
 
-    def fits(low: float, high: float) -> bool:
-        share = float(np.mean((body >= low) & (body <= high)))
-        return high > low and share >= LEAST_WINDOW_SHARE
 
-    for table in source.get("VOILUTSequence") or ():
+def _voi_table(dataset: Dataset, body: Pixels) -> Dataset | None:
+    for table in of_frame(dataset, 0, "FrameVOILUTSequence").get("VOILUTSequence") or ():
         descriptor = numbers(table, "LUTDescriptor")
         if len(descriptor) == 3 and table.get("LUTData"):
             first = _as_stored(dataset, descriptor[1])
-            if fits(first, first + (descriptor[0] % 65536 or 65536)):
-                return _looked_up(dataset, table, pixels)
+            if _fits(body, first, first + (descriptor[0] % 65536 or 65536)):
+                return cast(Dataset, table)
+    return None
+
+
+def _through_voi(dataset: Dataset, pixels: Pixels, body: Pixels) -> Pixels:
+    """Apply the first VOI table or window that fits the image; with none, change nothing."""
+    if (table := _voi_table(dataset, body)) is not None:
+        return _looked_up(dataset, table, pixels)
+    source = of_frame(dataset, 0, "FrameVOILUTSequence")
     for low, high in _windows(source):
-        if fits(low, high):
+        if _fits(body, low, high):
             if text(source, "VOILUTFunction") == "SIGMOID":
                 # The standard's logistic curve, but for a gain and an offset.
                 return np.tanh((pixels - (low + high) / 2) * (2 / (high - low)))

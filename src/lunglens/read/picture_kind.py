@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lunglens.read import tones
+from lunglens.read.film import find_film
 from lunglens.study import Pixels
 
 UNSETTLED = (
@@ -23,6 +24,7 @@ FRAME_SPREAD = 0.02  # a row or column with less variation is a border
 GREY_BANDS = (-0.25, 0.1, 0.3, 0.7, 0.9, 1.1)  # where the dark part's mean is 0, the bright's 1
 EDGE_QUANTILES = (0.25, 0.5, 0.75, 0.9, 0.97)
 SETTLED_LOG_ODDS = 1.0
+FRAMED_XRAY_LOG_ODDS = -2  # a part of a picture must be plainer, to overrule the whole
 
 # Logistic regression on `measures`, from scripts/fit_picture_kind.py.
 WEIGHTS = np.ravel(
@@ -87,7 +89,16 @@ def look_of(pixels: Pixels) -> Look:
     small = thumbnail(pixels)
     if np.ptp(small) < FRAME_SPREAD:  # a blank goes to the X-ray model, which refuses it
         return Look(small, -np.inf)
-    return Look(small, float(measures(small) @ WEIGHTS + BIAS))
+    log_odds = _ct_log_odds(small)
+    # A film in a frame is flat and sharp-edged too, so it gets a second look without the frame.
+    if log_odds > -SETTLED_LOG_ODDS and (film := find_film(pixels)):
+        of_film = _ct_log_odds(thumbnail(film.cut(pixels)))
+        log_odds = of_film if of_film < FRAMED_XRAY_LOG_ODDS else log_odds
+    return Look(small, log_odds)
+
+
+def _ct_log_odds(small: Pixels) -> float:
+    return float(measures(small) @ WEIGHTS + BIAS)
 
 
 def likeness(first: Look, second: Look) -> float:

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
+from lunglens.placement import Placement
+from lunglens.read.film import find_film
 from lunglens.study import Pixels, Units
 
 Value = TypeVar("Value", bound=np.generic)
@@ -31,8 +33,13 @@ class CtScale(NamedTuple):
 HU, EIGHT_BIT = CtScale("hu"), CtScale("display")
 
 
-def sample(pixels: NDArray[Value]) -> NDArray[Value]:
-    """Return an even spread of the image's pixels."""
+def sample(pixels: NDArray[Value], film: Placement | None = None) -> NDArray[Value]:
+    """Return an even spread of the pixels of an image, or of the film in it."""
+    if film and film.is_skewed:
+        across = (np.arange(SAMPLE_SIDE) + 0.5) / SAMPLE_SIDE
+        x, y = film.in_picture(np.dstack(np.meshgrid(across, across))).clip(0, 1 - 1e-9).T
+        return pixels[(y * pixels.shape[0]).astype(int), (x * pixels.shape[1]).astype(int)]
+    pixels = film.cut(pixels) if film else pixels
     step = max(1, min(pixels.shape) // SAMPLE_SIDE)
     return pixels[::step, ::step]
 
@@ -102,7 +109,7 @@ def ct_scale(pixels: Pixels) -> CtScale:
 def in_units(pixels: Pixels, scale: CtScale | None) -> Pixels:
     """Finish an X-ray, which has no scale, or a CT slice, whose greys have a meaning; in place."""
     if scale is None:
-        return stretched(pixels)
+        return stretched(pixels, sample(pixels, find_film(pixels)))
     if scale.units == "hu":
         return np.maximum(pixels, LOWEST_HU, out=pixels)
     return rescaled(pixels, 0, scale.white)

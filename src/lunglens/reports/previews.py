@@ -6,7 +6,7 @@ from math import ceil, sqrt
 import numpy as np
 from PIL import Image
 
-from lunglens.preprocess import Preprocessing, prepare, to_grey
+from lunglens.preprocess import Preprocessing, prepare, read_picture, to_grey
 from lunglens.study import Study
 
 MOST_TILES = 16
@@ -18,8 +18,14 @@ def preview_png(job: tuple[Study, Preprocessing]) -> bytes:
     indices = np.unique(np.linspace(0, study.slice_count - 1, MOST_TILES).round().astype(int))
     across, side = ceil(sqrt(len(indices))), settings.size
     sheet = Image.new("L", (across * side, ceil(len(indices) / across) * side))
-    for tile, pixels in enumerate(study.slices(indices.tolist())):
-        prepared = prepare(to_grey(pixels, study.units, settings), settings, study.box)
+    if study.kind == "xray":
+        grey, _, crop = read_picture(study, settings)
+        greys = [grey]
+    else:
+        slices, crop = study.slices(indices.tolist()), study.box
+        greys = [to_grey(pixels, study.units, settings) for pixels in slices]
+    for tile, grey in enumerate(greys):
+        prepared = prepare(grey, settings, crop)
         sheet.paste(Image.fromarray(prepared.pixels), (tile % across * side, tile // across * side))
     encoded = io.BytesIO()
     sheet.save(encoded, "PNG")

@@ -16,6 +16,7 @@ from lunglens.study import Study
 Heatmaps: TypeAlias = Literal["likely", "all", "none"]
 
 CLOSE_CALL = 0.3  # log-odds; shrinking moves the starter's by less for 99 images in 100
+SKEWED_MAP_SIDE = 96  # fine enough to follow the edges of a skewed film
 NOT_A_NUMBER = "The model gave a score that is not a number."
 
 
@@ -88,9 +89,7 @@ def _scored(
         classes = np.array([spec.labels.index(label) for _, label in wanted])
         grids = engine.relevance(pixels[[index for index, _ in wanted]], classes, method)
         for (index, label), grid in zip(wanted, grids, strict=True):
-            # Back onto the picture, which stays as the file has it.
-            turns = batch[index][1].admission.pose.quarter_turns
-            maps[index][label] = np.rot90(grid, -turns).copy()
+            maps[index][label] = _on_picture(grid, batch[index][1])
 
     for index, (study, given) in enumerate(batch):
         if not is_number[index]:
@@ -110,6 +109,14 @@ def _scored(
                     map_method=method if maps[index] else None,
                 ),
             )
+
+
+def _on_picture(grid: np.ndarray, given: Input) -> np.ndarray:
+    """Turn a map back onto its region of the picture, which stays as the file has it."""
+    grid, prepared = np.rot90(grid, -given.admission.pose.quarter_turns).copy(), given.prepared
+    if prepared.skewed is None:
+        return grid
+    return prepared.skewed.drawn_back(grid, (SKEWED_MAP_SIDE, SKEWED_MAP_SIDE), prepared.region)
 
 
 def view_of(

@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from lunglens.preprocess import LEAST_READ_SIDE, Grey, Prepared, Preprocessing, prepare, read_grey
+from lunglens.placement import Placement
+from lunglens.preprocess import (
+    LEAST_READ_SIDE,
+    Grey,
+    Prepared,
+    Preprocessing,
+    prepare,
+    read_picture,
+)
 from lunglens.read.shrinking import shrink_factor
 from lunglens.screening.refusal import Admission, Judge
 from lunglens.study import Box, Study
@@ -41,16 +49,19 @@ def picture_of(grey: Grey) -> bytes:
     return encoded.getvalue()
 
 
-def input_of(grey: Grey, settings: Preprocessing, box: Box | None, *, picture: bool) -> Input:
+def input_of(
+    grey: Grey, settings: Preprocessing, crop: Box | Placement | None, *, picture: bool
+) -> Input:
     """Prepare one decoded image for a model and, if asked, for people."""
-    prepared = prepare(grey, settings, box)
+    prepared = prepare(grey, settings, crop)
     return Input(prepared, picture_of(grey) if picture else None, (grey.shape[0], grey.shape[1]))
 
 
 def run_job(job: ImageJob) -> Input:
     """Decode, prepare and judge one image."""
-    grey, full_shape = read_grey(job.study, job.settings, None if job.whole else LEAST_READ_SIDE)
-    given = input_of(grey, job.settings, job.study.box, picture=job.picture)
+    least_side = None if job.whole else LEAST_READ_SIDE
+    grey, full_shape, crop = read_picture(job.study, job.settings, least_side)
+    given = input_of(grey, job.settings, crop, picture=job.picture)
     # Beside the network, the guard's products would set BLAS threads spinning on its cores.
     admission = job.judge(given.prepared.pixels) if job.judge else Admission()
     return given._replace(shape=full_shape, is_shrunk=grey.shape != full_shape, admission=admission)

@@ -1,0 +1,72 @@
+"""Reading an image, and cropping and resizing it to a network's square."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from lunglens.errors import ReadError
+from lunglens.placement import Placement, Region
+from lunglens.preprocess.body import body_box
+from lunglens.preprocess.greys import Grey, Preprocessing, resize, to_grey
+from lunglens.read.codes import spelled_out
+from lunglens.read.film import find_film
+from lunglens.study import Box, Study
+
+LEAST_READ_SIDE = 700  # enough for a report's picture, so that one decoding serves both
+
+
+class Picture(NamedTuple):
+    grey: Grey  # all of it, perhaps smaller than its file has it
+    full_shape: tuple[int, int]
+    crop: Box | Placement | None  # a manifest's box or else an X-ray's film, for `prepare`
+
+
+class Prepared(NamedTuple):
+    pixels: Grey
+    region: Region  # the part of the original that holds what `pixels` shows
+    skewed: Placement | None = None  # where exactly, if it does not fill that part
+
+    @property
+    def placement(self) -> Placement:
+        """The way from `pixels` back to the original."""
+        return self.skewed or Placement.of_region(self.region)
+
+
+def read_picture(
+    study: Study, settings: Preprocessing, least_side: int | None = LEAST_READ_SIDE
+) -> Picture:
+    """Decode an image, smaller where that is quicker, and say what a network should see of it."""
+    values, shape, codes, film = study.decoded(least_side and max(least_side, 2 * settings.size))
+    if study.kind == "xray" and not hasattr(study.decoder, "decoded"):
+        film = find_film(values)
+    grey = spelled_out(to_grey(values, study.units, settings), codes)
+    return Picture(grey, shape, study.box or film)
+
+
+def read_grey(
+    study: Study, settings: Preprocessing, least_side: int | None = LEAST_READ_SIDE
+) -> tuple[Grey, tuple[int, int]]:
+    """Return the whole of an image, with its shape in the file."""
+    return read_picture(study, settings, least_side)[:2]
+
+
+def prepare(grey: Grey, settings: Preprocessing, crop: Box | Placement | None = None) -> Prepared:
+    """Crop as given, or else as the model asks, and resize to the network's square."""
+    if crop is None:
+        crop = body_box(grey) if settings.crop == "body" else Placement()
+    if isinstance(crop, Box):
+        crop = _placed(crop, *grey.shape)
+    pixels = resize(crop.cut(grey), settings.size, settings.size)
+    if settings.smooth:
+        pixels = np.asarray(
+            Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(settings.smooth))
+        )
+    return Prepared(pixels, crop.region, crop if crop.is_skewed else None)
+
+
+def _placed(box: Box, height: int, width: int) -> Placement:
+    left, top, right, bottom = box
+    if not (0 <= left < right <= width and 0 <= top < bottom <= height):
+        raise ReadError(f"the crop box {tuple(box)} does not lie in the {width} x {height} image.")
+    return Placement.of_region((left / width, top / height, right / width, bottom / height))
