@@ -6,10 +6,10 @@ standard errors do. For a share that is close to the Clopper-Pearson interval, a
 and 1. The allowance fades as 1/n, so with many patients the bootstrap is all that is left.
 """
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
 
 from lunglens.metrics.arrays import Floats, ratio
@@ -69,12 +69,12 @@ def difference(first: Statistic, second: Statistic, patients: ArrayLike) -> Esti
     return estimate(bootstrap(gap, patients, least=-1), np.size(patients))
 
 
-def effective_patients(studies: Floats) -> Floats:
+def effective_patients(studies: NDArray[Any]) -> Floats:
     """Return Kish's effective number of patients, from each one's studies [patients, ...]."""
     return np.nan_to_num(ratio(studies.sum(axis=0) ** 2, (studies * studies).sum(axis=0)))
 
 
-def allowing(rate: Floats, unseen: float, patients: Floats) -> Floats:
+def allowing(rate: Floats, unseen: float, patients: ArrayLike) -> Floats:
     """Move a rate from 0 to 1 toward the end where the unseen patients lie."""
     if not unseen:
         return rate

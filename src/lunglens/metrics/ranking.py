@@ -52,7 +52,7 @@ def auroc_of(positive: Flags, scores: ArrayLike, patients: ArrayLike | None = No
     numbers, patient = np.asarray(scores), patient_codes(patients, len(positive))
     others, below, up_to = _ranked(numbers, positive)
     own, others = patient[positive], patient[others]
-    fewest = np.min([effective_patients(np.bincount(side) / 1) for side in (own, others)])
+    fewest = np.min([effective_patients(np.bincount(side)) for side in (own, others)])
 
     def area(weights: Floats, unseen: float = 0) -> Floats:
         running = np.zeros((len(weights), len(others) + 1))
