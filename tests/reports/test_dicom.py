@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import highdicom as hd
 import pydicom
@@ -129,3 +130,55 @@ def test_an_answer_by_a_test_or_a_vote_has_its_objects_too(model, tmp_path):
     assert group.get_measurements() == []
     assert group.get_qualitative_evaluations()[0].value.value == result.status.upper()
     assert validation_errors(paths) == []
+
+
+def test_an_answer_for_a_part_says_so_and_a_later_one_names_it(model, tmp_path):
+    whole = screened(model, tmp_path)
+    part = whole.model_copy(update={"partial": True})
+    paths = write_dicom(part, tmp_path)
+    capture, report = map(pydicom.dcmread, paths)
+    uids = (report.StudyInstanceUID, report.SeriesInstanceUID, report.SOPInstanceUID)
+    later_capture, later = dicom_objects(whole, replaces=[uids])
+    assert (report.CompletionFlag, later.CompletionFlag) == ("PARTIAL", "COMPLETE")
+    assert ("PARTIAL" in capture.ImageComments, capture.Rows > later_capture.Rows) == (True, True)
+    (series,) = later.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
+    assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == report.SOPInstanceUID
+    later.save_as(tmp_path / "later.dcm", enforce_file_format=True)
+    assert validation_errors([*paths, tmp_path / "later.dcm"]) == []
+
+
+@pytest.mark.parametrize(
+    ("declared", "name", "encoding"),
+    [
+        (None, "Müller^Zoë=山田^太郎", "utf-8"),
+        (None, "Müller^Zoë", "latin-1"),
+        ("ISO_IR 144", "Иванов^Пётр", "iso8859-5"),
+        (None, "Smith\\Jones^Ann", "ascii"),
+    ],
+)
+def test_a_name_and_an_id_are_copied_as_they_came(model, tmp_path, declared, name, encoding):
+    raw = name.encode(encoding)
+    result = screened(
+        model, tmp_path, SpecificCharacterSet=declared, PatientName=raw, PatientID=raw
+    )
+    for path in write_dicom(result, tmp_path):
+        made = pydicom.dcmread(path)
+        for keyword in ("PatientName", "PatientID"):
+            assert made.get_item(keyword).value.rstrip() == name.encode()
+
+
+def test_deidentification_and_the_time_zone_are_kept(model, tmp_path):
+    method = pydicom.Dataset()
+    method.update({"CodeValue": "113100", "CodingSchemeDesignator": "DCM", "CodeMeaning": "Basic"})
+    tags = {
+        "PatientIdentityRemoved": "YES",
+        "DeidentificationMethod": ["Basic profile", "Dates shifted"],
+        "DeidentificationMethodCodeSequence": [method],
+        "LongitudinalTemporalInformationModified": "MODIFIED",
+        "TimezoneOffsetFromUTC": "+0930",
+    }
+    result = screened(model, tmp_path, **tags)
+    for made in dicom_objects(result, made_at=datetime(2024, 1, 1, 20, tzinfo=UTC)):
+        assert {keyword: made.get(keyword) for keyword in tags} == tags
+        assert (made.ContentDate, made.ContentTime) == ("20240102", "053000")
+    assert validation_errors(write_dicom(result, tmp_path)) == []

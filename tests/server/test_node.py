@@ -104,7 +104,7 @@ def test_a_series_is_gathered_until_quiet_and_screened_again_when_more_comes(set
         server.put(f"/api/results/{scan['id']}/reading", json={"label": "covid"})
         server.store(*slices[15:])
         scan = fall_quiet()
-        assert (len(stored_files(server, scan)), scan["reading"]) == (20, "covid")
+        assert (len(stored_files(server, scan)), scan["reading"]) == (20, None)
 
         server.store(*slices)
         assert server.json("/api/health")["queued_jobs"] == 0

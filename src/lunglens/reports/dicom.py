@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import uuid
 import warnings
 from collections.abc import Sequence
@@ -15,11 +16,15 @@ from typing import Any
 import highdicom as hd
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
+from pydicom.config import IGNORE
+from pydicom.multival import MultiValue
 from pydicom.sr.coding import Code
+from pydicom.uid import ComprehensiveSRStorage
 from pydicom.valuerep import DA, TM
 
 from lunglens.errors import ReadError
+from lunglens.read.dicom_file import listed
 from lunglens.read.dicom_triage import OWN_MANUFACTURER
 from lunglens.read.files import reading
 from lunglens.read.sources import files_behind, header_of
@@ -34,15 +39,28 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"highdicom\.")
 logging.getLogger("highdicom").setLevel(logging.ERROR)
 
 RESEARCH_ONLY = "RESEARCH USE ONLY. Not a medical device; not for diagnosis."
+PARTIAL = "PARTIAL: part of the scan is missing."
 CAPTURE_SERIES, REPORT_SERIES = 9901, 9902  # after any series that a scanner makes
-BANNER_WIDTH, BANNER_HEIGHT = 420, 44
+BANNER_WIDTH, BANNER_MARGIN, LINE_HEIGHT = 420, 6, 19
 LONGEST_MEANING = 64  # of a code
 
 # What files an object under the right patient and study. The rest of the header stays behind,
 # since its faults would become ours.
 IDENTITY = ("PatientName", "PatientID", "AccessionNumber", "StudyID", "ReferringPhysicianName")
-IDENTITY_IF_GIVEN = ("IssuerOfPatientID", "StudyDescription")
+IDENTITY_IF_GIVEN = (
+    *("IssuerOfPatientID", "IssuerOfPatientIDQualifiersSequence", "TypeOfPatientID"),
+    *("OtherPatientIDsSequence", "IssuerOfAccessionNumberSequence", "StudyDescription"),
+    *("PatientIdentityRemoved", "DeidentificationMethod", "DeidentificationMethodCodeSequence"),
+    "LongitudinalTemporalInformationModified",
+)
+TEXT_VRS = ("PN", "LO", "SH", "ST", "LT", "UC", "UT")
 MOMENTS = {"PatientBirthDate": DA, "StudyDate": DA, "StudyTime": TM}
+NOBODY = dict.fromkeys((*IDENTITY, *MOMENTS, "PatientSex"), "")
+OWN_MOMENTS = (
+    ("ContentDate", "ContentTime"),
+    ("InstanceCreationDate", "InstanceCreationTime"),
+    ("DateOfSecondaryCapture", "TimeOfSecondaryCapture"),
+)
 REFERENCE = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 
 SCHEME = "99LUNGLENS"  # DICOM has no codes for a model's own labels
@@ -78,11 +96,15 @@ def encoded(dataset: Dataset) -> bytes:
 
 
 def dicom_objects(
-    result: Result, files: Sequence[str] | None = None, made_at: datetime | None = None
+    result: Result,
+    files: Sequence[str] | None = None,
+    made_at: datetime | None = None,
+    replaces: Sequence[tuple[str, str, str]] = (),
 ) -> list[Dataset]:
     """Return the capture, if there is a heatmap, and the report; none without an answer or study.
 
     `files` holds the study's file for each slice, if they are not where the result says.
+    `replaces` holds the study, series and instance UID of each report that this one follows.
     """
     if result.status in ("refused", "error") or not result.study_uid:
         return []
@@ -91,39 +113,81 @@ def dicom_objects(
         read = {index: files[index] for index in read}
     with reading(result.source):
         behind = files_behind(read.values(), result.series_uid)
-        headers = {file: _source(header_of(file)) for file in behind}
-        if not headers:
+        if not behind:
             raise ReadError("Its DICOM files cannot be found again.")
-    sources = list(headers.values())
+        identity = _identity(header_of(behind[0]))
+        by_file = {file: _source(header_of(file)) for file in behind}
+    sources = list(by_file.values())
     # The same answer for the same images has the same UIDs, so that no PACS holds it twice.
-    answer = result.model_dump_json(exclude={"id", "source", "heatmap", "slices", "notes"})
-    seed = f"{answer} {[source.SOPInstanceUID for source in sources]}"
+    # The id goes by content, so that two people with the same UIDs never share ours.
+    answer = result.model_dump_json(exclude={"source", "heatmap", "slices", "notes"})
+    seed = f"{answer} {[source.SOPInstanceUID for source in sources]} {[*replaces]}"
     made_at = made_at or datetime.now()
+    if zone := identity.get("TimezoneOffsetFromUTC"):  # it holds for every time in an object
+        made_at = made_at.astimezone(datetime.strptime(zone, "%z").tzinfo)
     with reading(result.source):  # highdicom refuses some header values that the reader takes
-        objects = [_report(result, sources, seed, made_at)]
+        objects = [_report(result, sources, seed, replaces)]
         if view := telling_view(result):
-            shown = headers.get(read.get(view.slice_index or 0, ""), sources[0])
-            objects.insert(0, _capture(result, view, shown, seed, made_at))
+            shown = by_file.get(read.get(view.slice_index or 0, ""), sources[0])
+            objects.insert(0, _capture(result, view, shown, seed))
+    for made in objects:
+        made.update(identity)
+        for date, time in OWN_MOMENTS:
+            if date in made or date == "ContentDate":
+                made.update(_dataset({date: f"{made_at:%Y%m%d}", time: f"{made_at:%H%M%S}"}))
     return objects
 
 
+def _dataset(by_keyword: dict[Any, Any]) -> Dataset:
+    dataset = Dataset()
+    dataset.update(by_keyword)
+    return dataset
+
+
+def _identity(header: Dataset) -> Dataset:
+    """Return what files an object under a header's patient and study, in a valid form."""
+    identity = _dataset(NOBODY)
+    is_undeclared = header.get("SpecificCharacterSet") in (None, "", "ISO_IR 6")
+    for keyword in filter(header.get, (*IDENTITY, *IDENTITY_IF_GIVEN)):
+        identity.add(_copied(header[keyword], is_undeclared))
+    for keyword, parse in MOMENTS.items():
+        with suppress(ValueError, TypeError):
+            if value := parse(header.get(keyword) or ""):
+                setattr(
+                    identity, keyword, str(value).replace(".", "") if parse is DA else str(value)
+                )
+    sex, zone = header.get("PatientSex"), str(header.get("TimezoneOffsetFromUTC"))
+    identity.PatientSex = sex if sex in ("M", "F", "O") else ""
+    if re.fullmatch(r"[+-](0\d|1[0-4])[0-5]\d", zone):
+        identity.TimezoneOffsetFromUTC = zone
+    return identity
+
+
+def _copied(element: DataElement, is_undeclared: bool) -> DataElement:
+    """Return an element with its text decoded, to be written as UTF-8. Backslashes stay."""
+
+    def decoded(value: object) -> str:
+        if is_undeclared:  # pydicom assumes Latin-1, in which hardly a text is also valid UTF-8
+            with suppress(UnicodeError):
+                return str(value).encode("latin-1").decode()
+        return str(value)
+
+    value = element.value
+    if element.VR == "SQ":
+        value = [Dataset({x.tag: _copied(x, is_undeclared) for x in item}) for item in value]
+    elif element.VR in TEXT_VRS and value:
+        value = [*map(decoded, value)] if isinstance(value, MultiValue) else decoded(value)
+    return DataElement(element.tag, element.VR, value, validation_mode=IGNORE)
+
+
 def _source(header: Dataset) -> Dataset:
-    """Return what the new objects need of a header, in a form that highdicom accepts."""
-    source = Dataset()
+    """Return what highdicom needs of an image. It would refuse some names, so none is given."""
+    source = _dataset(NOBODY)
     for keyword in REFERENCE:
         if not header.get(keyword):
             raise ReadError(f"It has no {keyword}, so no DICOM result can refer to it.")
         setattr(source, keyword, header.get(keyword))
-    for keyword in (*IDENTITY, *filter(header.get, IDENTITY_IF_GIVEN)):
-        setattr(source, keyword, str(header.get(keyword) or ""))
-    for keyword, parse in MOMENTS.items():
-        setattr(source, keyword, "")
-        with suppress(ValueError, TypeError):
-            if value := parse(header.get(keyword) or ""):
-                setattr(source, keyword, str(value).replace(".", "") if parse is DA else str(value))
-    sex = header.get("PatientSex")
-    source.PatientSex = sex if sex in ("M", "F", "O") else ""
-    source.Manufacturer = str(header.get("Manufacturer") or "")
+    source.Manufacturer = " ".join(map(str, listed(header, "Manufacturer")))
     return source
 
 
@@ -131,24 +195,23 @@ def _uid(*parts: str) -> str:
     return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, ' '.join(parts)).int}"
 
 
-def _common(seed: str, series_number: int, what: str, made_at: datetime) -> dict[str, Any]:
+def _common(result: Result, seed: str, series_number: int, what: str) -> dict[str, Any]:
+    title = f"{what} (PARTIAL)" if result.partial else what
     return {
         "series_instance_uid": _uid(seed, what, "series"),
         "sop_instance_uid": _uid(seed, what, "instance"),
         "series_number": series_number,
         "instance_number": 1,
-        "series_description": f"LungLens {what} - RESEARCH USE ONLY",
+        "series_description": f"LungLens {title} - RESEARCH USE ONLY",
         "manufacturer": OWN_MANUFACTURER,
         "manufacturer_model_name": OWN_MANUFACTURER,
         "software_versions": version("lunglens"),
         "content_qualification": "RESEARCH",
-        "content_date": made_at.date(),
-        "content_time": made_at.time().replace(microsecond=0),
         "specific_character_set": "ISO_IR 192",
     }
 
 
-def _capture(result: Result, view: View, source: Dataset, seed: str, made_at: datetime) -> Dataset:
+def _capture(result: Result, view: View, source: Dataset, seed: str) -> Dataset:
     pixels = np.asarray(_with_banner(overlay(view), result, view))
     seed += hashlib.sha256(pixels.tobytes()).hexdigest()
     capture = hd.sc.SCImage(
@@ -158,13 +221,12 @@ def _capture(result: Result, view: View, source: Dataset, seed: str, made_at: da
         coordinate_system="PATIENT",
         patient_orientation=("L", "P"),  # how the reader turns every CT slice
         study_instance_uid=source.StudyInstanceUID,
-        **_common(seed, CAPTURE_SERIES, "heatmap", made_at),
+        **_common(result, seed, CAPTURE_SERIES, "heatmap"),
     )
-    capture.copy_patient_and_study_information(source)
     if result.kind == "xray":
         capture.PatientOrientation = []  # as its source lies, which few radiographs state
     capture.BodyPartExamined = "CHEST"
-    capture.ImageComments = f"{RESEARCH_ONLY} {headline(result)}."
+    capture.ImageComments = f"{RESEARCH_ONLY} {headline(result)}." + f" {PARTIAL}" * result.partial
     reference = Dataset()
     reference.ReferencedSOPClassUID = source.SOPClassUID
     reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
@@ -174,18 +236,25 @@ def _capture(result: Result, view: View, source: Dataset, seed: str, made_at: da
 
 def _with_banner(picture: Image.Image, result: Result, view: View) -> Image.Image:
     """Put the warning and the answer in the pixels, where no viewer can hide them."""
-    page = Image.new("RGB", (max(picture.width, BANNER_WIDTH), picture.height + BANNER_HEIGHT))
-    page.paste(picture, ((page.width - picture.width) // 2, BANNER_HEIGHT))
     answer = headline(result)
     if view.slice_index is not None:
-        answer += f" (whole scan). Slice {view.slice_index + 1} of {result.slice_count}."
+        answer += " (slices seen)." if result.partial else " (whole scan)."
+        answer += f" Slice {view.slice_index + 1} of {result.slice_count}."
+    lines = {RESEARCH_ONLY: "gold", f"LungLens: {answer}": "white"}
+    if result.partial:
+        lines[PARTIAL] = "gold"
+    height = BANNER_MARGIN + LINE_HEIGHT * len(lines)
+    page = Image.new("RGB", (max(picture.width, BANNER_WIDTH), picture.height + height))
+    page.paste(picture, ((page.width - picture.width) // 2, height))
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(13)
-    draw.text((6, 4), RESEARCH_ONLY, "gold", font)
-    draw.text((6, 23), f"LungLens: {answer}", "white", font)
+    for number, (line, colour) in enumerate(lines.items()):
+        draw.text((BANNER_MARGIN, 4 + LINE_HEIGHT * number), line, colour, font)
     return page
 
 
-def _report(result: Result, sources: list[Dataset], seed: str, made_at: datetime) -> Dataset:
+def _report(
+    result: Result, sources: list[Dataset], seed: str, replaces: Sequence[tuple[str, str, str]]
+) -> Dataset:
     observer = hd.sr.DeviceObserverIdentifyingAttributes(
         uid=_uid(OWN_MANUFACTURER), name=OWN_MANUFACTURER, manufacturer_name=OWN_MANUFACTURER
     )
@@ -196,12 +265,17 @@ def _report(result: Result, sources: list[Dataset], seed: str, made_at: datetime
         procedure_reported=CHEST_XRAY if result.kind == "xray" else CHEST_CT,
         imaging_measurements=[_findings(result, sources, seed)],
     )
+    earlier = [
+        _dataset(dict(zip(REFERENCE, (*uids, ComprehensiveSRStorage), strict=True)))
+        for uids in replaces
+    ]
     return hd.sr.ComprehensiveSR(
         evidence=sources,
         content=content,
-        is_complete=True,
+        is_complete=not result.partial,
+        previous_versions=earlier or None,
         coding_schemes=[hd.coding_schemes.CodingSchemeIdentificationItem(SCHEME, "LungLens")],
-        **_common(seed, REPORT_SERIES, "report", made_at),
+        **_common(result, seed, REPORT_SERIES, "report"),
     )
 
 

@@ -31,6 +31,7 @@ from lunglens.study import Kind
 
 WEB = Path(__file__).parent / "web"
 LONGEST_PAGE = 10_000
+READ_IN_PART = 'Before all of these images had arrived, a person read "{}". Read it again.'
 
 
 class Problem(BaseModel):
@@ -204,16 +205,17 @@ def heatmap(study: str, server: Server) -> Response:
 
 @routes.get("/api/results/{study}/view", include_in_schema=False)
 def view(study: str, server: Server) -> JSONResponse:
-    entry = server.worklist.entry(study).model_dump()
-    return JSONResponse({**viewer_data(server.result_to_view(study)), "entry": entry})
+    entry, result = server.worklist.entry(study), server.result_to_view(study)
+    if entry.part_reading and not entry.reading:
+        result.notes.append(READ_IN_PART.format(label_text(entry.part_reading)))
+    return JSONResponse({**viewer_data(result), "entry": entry.model_dump()})
 
 
 @routes.get("/api/results/{study}/download", **_file_of("application/zip", 404, 410))
 def download(study: str, server: Server) -> Response:
     """A zip of the study's files, its result, its heatmap and, for DICOM, its DICOM results."""
     kept = server.worklist.kept(study)
-    entries = exports.study_entries(kept, server.worklist.entry(study).screened_at)
-    return _zip(entries, f"lunglens-{kept.result.id}.zip")
+    return _zip(exports.study_entries(kept), f"lunglens-{kept.result.id}.zip")
 
 
 @routes.put("/api/results/{study}/reading", responses=_refusals(400, 404, 507))

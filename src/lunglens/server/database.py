@@ -32,17 +32,25 @@ CREATE TABLE jobs (  -- one upload, one received image or one received CT series
     left_out TEXT NOT NULL DEFAULT '[]',
     received_at REAL NOT NULL,
     due_at REAL NOT NULL,
-    uploads INTEGER NOT NULL DEFAULT 0  -- identical ones that share it and are not cancelled
+    uploads INTEGER NOT NULL DEFAULT 0,  -- identical ones that share it and are not cancelled
+    stack TEXT,  -- Instance.stack, if it is a received CT series
+    missing TEXT NOT NULL DEFAULT '[]'  -- JSON: sentences on what its transfers left out
 );
 CREATE INDEX jobs_in_line ON jobs (state, lane, due_at);
 CREATE INDEX jobs_by_age ON jobs (received_at) WHERE folder IS NOT NULL;
+CREATE INDEX jobs_by_stack ON jobs (stack) WHERE stack IS NOT NULL;
 
 CREATE TABLE instances (  -- DICOM objects that have been acknowledged
     job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
     name TEXT NOT NULL,
     sha256 TEXT NOT NULL,
+    series TEXT NOT NULL DEFAULT '',  -- these three as in Instance
+    uid TEXT NOT NULL DEFAULT '',
+    position TEXT NOT NULL DEFAULT '',
     PRIMARY KEY (job, name)
 );
+CREATE INDEX instances_by_series ON instances (series, job);
+CREATE INDEX instances_by_uid ON instances (uid);
 
 CREATE TABLE studies (
     id TEXT PRIMARY KEY,
@@ -61,6 +69,7 @@ CREATE TABLE studies (
     result TEXT NOT NULL,  -- JSON
     files TEXT NOT NULL,  -- JSON: paths within the job's folder
     cancellable INTEGER NOT NULL DEFAULT 0,  -- the job's latest upload added it
+    part_reading TEXT,  -- the reading of an earlier part of it, which it replaced
     UNIQUE (job, key)
 );
 CREATE INDEX studies_by_priority ON studies (priority DESC, screened_at DESC);
@@ -78,6 +87,15 @@ CREATE TABLE deliveries (  -- results on their way to the PACS
     problem TEXT
 );
 CREATE INDEX deliveries_in_line ON deliveries (state, due_at);
+
+CREATE TABLE reports (  -- those that the PACS holds of a CT series, which a later one must name
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    screened_at REAL NOT NULL,
+    files TEXT NOT NULL,  -- these two as its study had them
+    uids TEXT NOT NULL,  -- JSON: of its study, its series and itself
+    confirmed INTEGER NOT NULL,  -- 0 if the PACS's answer never came
+    PRIMARY KEY (job, screened_at, uids)
+);
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
@@ -124,7 +142,7 @@ class Database:
         )
         if 0 < version < SCHEMA_VERSION:
             with self.transaction() as connection:
-                migrate(connection)
+                migrate(connection, store)
                 connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
     @contextmanager

@@ -1,6 +1,5 @@
 """What leaves the store: a study as a zip, and readings as labelled data."""
 
-import hmac
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,10 +14,10 @@ from lunglens.datasets.tables import csv_text
 from lunglens.errors import LungLensError
 from lunglens.read import open_files
 from lunglens.read.files import CHUNK_BYTES
-from lunglens.read.sources import header_of
 from lunglens.read.walking import IMAGE_SUFFIX
 from lunglens.reports.overlay import heatmap_png
 from lunglens.server.images import FROM_DISK
+from lunglens.server.patients import Pseudonyms
 from lunglens.server.refusals import Refusal
 from lunglens.server.worklist import Kept, Worklist
 
@@ -27,23 +26,25 @@ Entries: TypeAlias = Iterable[tuple[str, bytes | Path]]
 PORTABLE = dict.fromkeys(FROM_DISK, "_")  # the characters that some file system forbids
 MANIFEST_COLUMNS = ("path", "label", "patient", "sent_as", "model_said", "read_at")
 LEFT_OUT = "Readings left out because their images are no longer in the store:\n"
+OF_A_PART = "Readings left out because they were made on a part of the study's present images:\n"
 
 
-def result_objects(kept: Kept, screened_at: float) -> list[Dataset]:
+def result_objects(kept: Kept) -> list[Dataset]:
     """Return a stored result's DICOM objects."""
     from lunglens.reports.dicom import dicom_objects  # highdicom is slow to import
 
-    return dicom_objects(kept.result, kept.sources, datetime.fromtimestamp(screened_at))
+    made_at = datetime.fromtimestamp(kept.screened_at)
+    return dicom_objects(kept.result, kept.sources, made_at, kept.replaces)
 
 
-def study_entries(kept: Kept, screened_at: float) -> Entries:
+def study_entries(kept: Kept) -> Entries:
     from lunglens.reports.dicom import encoded, file_name
 
     yield "result.json", kept.result.model_dump_json(indent=1).encode()
     if heatmap := heatmap_png(kept.result):
         yield "heatmap.png", heatmap
     with suppress(LungLensError):  # a header without UIDs has no DICOM results
-        for dataset in result_objects(kept, screened_at):
+        for dataset in result_objects(kept):
             yield file_name(kept.result, dataset), encoded(dataset)
     for file in kept.files():
         yield f"images/{file.as_posix().translate(PORTABLE)}", kept.folder / file
@@ -52,14 +53,18 @@ def study_entries(kept: Kept, screened_at: float) -> Entries:
 def reading_entries(worklist: Worklist, patient_key: bytes) -> Entries:
     """Yield each read study's files, then a manifest for each kind, since a model takes one."""
     rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
-    missing = []
-    for study, label, read_at in worklist.readings():
+    left_out: dict[str, list[str]] = defaultdict(list)
+    pseudonyms = Pseudonyms(patient_key)
+    for study, label, read_at, part_reading in worklist.readings():
+        if not label:
+            left_out[OF_A_PART].append(f"{study}\t{part_reading}\n")
+            continue
         files = []
         with suppress(Refusal):
             kept = worklist.kept(study)
             files = [kept.folder / file for file in kept.files()]
-        if not files:
-            missing.append(f"{study}\t{label}\n")
+        if not files or not kept.result.kind:
+            left_out[LEFT_OUT].append(f"{study}\t{label}\n")
             continue
         # A scan's files go side by side in slice order, in a folder that holds nothing else.
         names = [f"images/{study}/{index}{_suffix(file)}" for index, file in enumerate(files)]
@@ -68,7 +73,7 @@ def reading_entries(worklist: Worklist, patient_key: bytes) -> Entries:
             (
                 names[0] if len(names) == 1 else f"images/{study}",
                 label,
-                _pseudonym(kept, files[0], patient_key),
+                pseudonyms.of(files) if kept.result.study_uid else None,
                 kept.result.source,
                 kept.result.most_likely,
                 datetime.fromtimestamp(read_at, UTC).isoformat(timespec="seconds"),
@@ -76,21 +81,16 @@ def reading_entries(worklist: Worklist, patient_key: bytes) -> Entries:
         )
     for kind, table in rows.items():
         yield f"{kind}.csv", csv_text([MANIFEST_COLUMNS, *table]).encode()
-    if missing:
-        yield "left-out.txt", "".join((LEFT_OUT, *missing)).encode()
+    if left_out:
+        yield (
+            "left-out.txt",
+            "".join(why + "".join(lines) for why, lines in left_out.items()).encode(),
+        )
 
 
 def _suffix(file: Path) -> str:
     known = IMAGE_SUFFIX.search(file.name)
     return known[0] if known else ""
-
-
-def _pseudonym(kept: Kept, file: Path, key: bytes) -> str | None:
-    """Return what keeps a patient's studies on one side of a split, without naming the patient."""
-    if not kept.result.study_uid:
-        return None
-    patient = str(header_of(str(file)).get("PatientID") or kept.result.study_uid)
-    return f"p{hmac.digest(key, patient.encode(), 'sha256').hex()[:16]}"
 
 
 class _Outflow:

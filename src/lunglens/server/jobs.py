@@ -6,19 +6,20 @@ import sqlite3
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from http import HTTPStatus
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from lunglens.read.files import short_id
 from lunglens.server.database import Database
 from lunglens.server.images import Images, flush, uncache
 from lunglens.server.refusals import Refusal
-from lunglens.server.settings import MEGABYTE, Settings
+from lunglens.server.settings import MEGABYTE, SECONDS_A_DAY, Settings
+from lunglens.server.transfers import Transfers
 from lunglens.server.uploads import Upload
 from lunglens.study import Kind, LeftOut
 
@@ -27,11 +28,10 @@ Lane: TypeAlias = Literal["quick", "long"]
 MOST_QUICK_FILES = 32
 MOST_QUICK_BYTES = 256 * MEGABYTE
 HEAD_START_S = 60  # for a client that holds its connection open; bounded, so that none starves
-SECONDS_A_DAY = 86_400
 
 ENQUEUE = """
-INSERT INTO jobs (id, channel, folder, kind, names, lane, state, received_at, due_at)
-VALUES (?, ?, ?, ?, ?, ?, 'waiting', ?, ?)
+INSERT INTO jobs (id, channel, folder, kind, names, lane, state, received_at, due_at, stack)
+VALUES (?, ?, ?, ?, ?, ?, 'waiting', ?, ?, ?)
 ON CONFLICT (id) DO UPDATE SET
     folder = excluded.folder, names = excluded.names, lane = excluded.lane, state = 'waiting',
     revision = revision + 1, attempts = 0, total = NULL, uploads = 0,
@@ -54,6 +54,8 @@ class Job:
     revision: int
     attempts: int  # earlier starts that it may have cut short itself
     received_at: float
+    is_series: bool  # of CT, received image by image
+    missing: tuple[str, ...]  # as in Study
 
     @property
     def stamp(self) -> tuple[object, ...]:
@@ -66,13 +68,49 @@ class Job:
         )
 
 
+def share_images(first: Iterable[str], second: Iterable[str]) -> bool:
+    """Say whether two studies' files overlap. A resliced or rejected scan names only a folder."""
+    ours, theirs = {*map(Path, first)}, {*map(Path, second)}
+    return any(
+        path in others or path.parent in others
+        for paths, others in ((ours, theirs), (theirs, ours))
+        for path in paths
+    )
+
+
+def drop_replaced(connection: sqlite3.Connection, job: Job) -> None:
+    """Drop the studies of a job's earlier revisions. Their readings were made on other images, so
+    the studies that replace them only get to mention them."""
+    earlier, revision = "FROM studies WHERE job = ? AND revision < ?", (job.id, job.revision)
+    for files, label in connection.execute(
+        f"SELECT files, coalesce(reading, part_reading) AS label {earlier} AND label IS NOT NULL",
+        revision,
+    ).fetchall():
+        later = connection.execute(
+            "SELECT id, files FROM studies WHERE job = ? AND revision = ?", revision
+        ).fetchall()
+        heirs = [row for row in later if share_images(json.loads(row["files"]), json.loads(files))]
+        connection.executemany(
+            "UPDATE studies SET part_reading = ? WHERE id = ?",
+            [(label, row["id"]) for row in heirs or later],
+        )
+    connection.execute(f"DELETE {earlier}", revision)
+
+
 class Queue:
-    def __init__(self, database: Database, images: Images, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, images: Images, transfers: Transfers, settings: Settings
+    ) -> None:
+        self._transfers = transfers
         self._database, self._images, self._settings = database, images, settings
         self._waiters: dict[str, list[Future[None]]] = defaultdict(list)
         self.arrivals = {lane: threading.Event() for lane in get_args(Lane)}
         with database.transaction() as connection:
             connection.execute("UPDATE jobs SET state = 'waiting' WHERE state = 'running'")
+            connection.execute(  # a sender that found the server down gets its time to go on
+                "UPDATE jobs SET due_at = ? WHERE state = 'waiting' AND stack IS NOT NULL",
+                (time.time() + settings.quiet_s,),
+            )
         images.keep_only({row["folder"] for row in database.rows("SELECT folder FROM jobs")})
 
     def length(self) -> int:
@@ -101,7 +139,7 @@ class Queue:
                 self.require_place()
                 due_at, names = now - urgent * HEAD_START_S, json.dumps([*upload.names])
                 connection.execute(
-                    ENQUEUE, (job, "http", upload.folder.name, kind, names, lane, now, due_at)
+                    ENQUEUE, (job, "http", upload.folder.name, kind, names, lane, now, due_at, None)
                 )
                 spare = earlier["folder"] if earlier else ""
             connection.execute("UPDATE jobs SET uploads = uploads + 1 WHERE id = ?", (job,))
@@ -112,65 +150,65 @@ class Queue:
                 self._images.remove(spare)
         return job
 
-    def add_instance(self, job: str, name: PurePosixPath, content: bytes, *, series: bool) -> None:
-        """Put a DICOM object safely on disk and in line. A series waits until it goes quiet."""
+    @contextmanager
+    def draft(self, content: bytes) -> Iterator[tuple[Path, str]]:
+        """Put a DICOM object safely on disk, and yield its path and SHA-256 for filing."""
         self._images.require_room(len(content))
         draft = self._images.new_path()
-        lane: Lane = "long" if series else "quick"
         try:
             with ThreadPoolExecutor(1) as beside:  # the sender is waiting for both
                 hashing = beside.submit(hashlib.sha256, content)
                 draft.write_bytes(content)
                 flush(draft)
-            sha256 = hashing.result().hexdigest()
-            with self._database.transaction() as connection:
-                query = "SELECT name FROM instances WHERE job = ? LIMIT 1"
-                if sibling := self._database.value(query, (job,)):
-                    name = PurePosixPath(sibling).with_name(name.name)
-                query = "SELECT sha256 FROM instances WHERE job = ? AND name = ?"
-                if self._database.value(query, (job, str(name))) == sha256:
-                    return
-                earlier, now = self._row(job), time.time()
-                if not earlier or earlier["state"] == "done":
-                    self.require_place()
-                target = self._images.root / job / name
-                target.parent.mkdir(parents=True, exist_ok=True)
-                draft.replace(target)
-                for folder in (target.parent, self._images.root / job, self._images.root):
-                    flush(folder)
-                due_at, names = now + series * self._settings.quiet_s, json.dumps(name.parts[:1])
-                connection.execute(ENQUEUE, (job, "dicom", job, None, names, lane, now, due_at))
-                connection.execute(
-                    "INSERT OR REPLACE INTO instances VALUES (?, ?, ?)", (job, str(name), sha256)
-                )
+            yield draft, hashing.result().hexdigest()
         finally:
             draft.unlink(missing_ok=True)
-        self.arrivals[lane].set()
+
+    def expect(
+        self, connection: sqlite3.Connection, job: str, stack: str | None, *, changed: bool
+    ) -> None:
+        """Put a DICOM job in line if an object changes it. A CT series waits until it is quiet."""
+        lane: Lane = "long" if stack else "quick"
+        earlier, now = self._row(job), time.time()
+        due_at = now + bool(stack) * self._settings.quiet_s
+        if changed:
+            if not earlier or earlier["state"] == "done":
+                self.require_place()
+            connection.execute(ENQUEUE, (job, "dicom", job, None, "[]", lane, now, due_at, stack))
+            self.arrivals[lane].set()
+        elif stack:
+            connection.execute(
+                "UPDATE jobs SET due_at = ? WHERE id = ? AND state = 'waiting'", (due_at, job)
+            )
 
     def take(self, lane: Lane, most: int) -> list[Job]:
         """Take the next jobs that are due. One that may have killed the server runs alone."""
-        with self._database.transaction(durable=False) as connection:
-            rows = connection.execute(
+        with self._database.lock:
+            held = json.dumps([*self._transfers.held()])
+            rows = self._database.rows(
                 "SELECT * FROM jobs WHERE state = 'waiting' AND lane = ? AND due_at <= ? "
-                "ORDER BY due_at LIMIT ?",
-                (lane, time.time(), most),
-            ).fetchall()
-            rows = [row for row in rows if row["attempts"]][:1] or rows
-            connection.executemany(
-                "UPDATE jobs SET state = 'running', attempts = attempts + 1 WHERE id = ?",
-                [(row["id"],) for row in rows],
+                "AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY due_at LIMIT ?",
+                (lane, time.time(), held, most),
             )
+            rows = [row for row in rows if row["attempts"]][:1] or rows
+            with self._database.transaction(durable=False) as connection:
+                connection.executemany(
+                    "UPDATE jobs SET state = 'running', attempts = attempts + 1 WHERE id = ?",
+                    [(row["id"],) for row in rows],
+                )
         return [
             Job(
                 id=row["id"],
                 channel=row["channel"],
                 folder=self._images.root / row["folder"],
-                names=json.loads(row["names"]),
+                names=json.loads(row["names"]) or self._received_folder(row["id"]),
                 kind=row["kind"],
                 lane=lane,
                 revision=row["revision"],
                 attempts=row["attempts"],
                 received_at=row["received_at"],
+                is_series=bool(row["stack"]),
+                missing=tuple(json.loads(row["missing"])),
             )
             for row in rows
         ]
@@ -201,13 +239,11 @@ class Queue:
             )
 
     def finish(self, job: Job) -> None:
-        """Close a job whose studies all have results, and drop those of earlier revisions."""
+        """Close a job whose studies all have results."""
         with self._database.transaction(durable=False) as connection:
             if not job.is_current(connection):
                 return
-            connection.execute(
-                "DELETE FROM studies WHERE job = ? AND revision < ?", (job.id, job.revision)
-            )
+            drop_replaced(connection, job)
             # The names are cleared, so that a deleted study leaves none behind.
             connection.execute(
                 "UPDATE jobs SET state = 'done', names = '[]' WHERE id = ?", (job.id,)
@@ -263,6 +299,7 @@ class Queue:
         """Remove a job, finished or not, with its images and results."""
         with self._database.lock:
             row = self._existing(job)
+            self._transfers.forget(job)
             if row["folder"]:
                 self._images.remove(row["folder"])  # first, to make room on a full disk
             with self._database.transaction() as connection:
@@ -282,11 +319,13 @@ class Queue:
                 (time.time() - self._settings.keep_days * SECONDS_A_DAY, bool(self._settings.pacs)),
             )
             for job, folder in rows:
+                self._transfers.forget(job)
                 self._images.remove(folder)
                 with self._database.transaction(durable=False) as connection:
                     for statement in (
                         "DELETE FROM evidence WHERE study IN (SELECT id FROM studies WHERE job=?)",
                         "DELETE FROM instances WHERE job = ?",
+                        "DELETE FROM reports WHERE job = ?",
                         "UPDATE jobs SET folder = NULL WHERE id = ?",
                         "DELETE FROM jobs WHERE id = ? AND total = 0",
                     ):
@@ -295,6 +334,10 @@ class Queue:
 
     def _row(self, job: str) -> sqlite3.Row | None:
         return next(iter(self._database.rows("SELECT * FROM jobs WHERE id = ?", (job,))), None)
+
+    def _received_folder(self, job: str) -> list[str]:
+        names = self._database.rows("SELECT name FROM instances WHERE job = ? LIMIT 1", (job,))
+        return [Path(name).parts[0] for (name,) in names]
 
     def _existing(self, job: str) -> sqlite3.Row:
         if row := self._row(job):

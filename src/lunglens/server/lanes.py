@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ GAVE_UP = (
     f"The server stopped {MOST_ATTEMPTS} times while reading this, so it was set aside. "
     "Send it again to try once more."
 )
+LONE_SLICE = "Only this slice of its CT series has arrived."
 
 
 class Task(NamedTuple):
@@ -84,9 +86,9 @@ class Runner:
         for task, result in zip(tasks, self._results([task.study for task in tasks]), strict=True):
             if self._stopping.is_set():  # stopping the decoders makes errors of good files
                 return
-            if not self._record(task, result) and len(jobs) == 1:
-                return
             left[task.job.id] -= 1
+            if not self._record(task, result, last=not left[task.job.id]) and len(jobs) == 1:
+                return
             if not left[task.job.id]:
                 self._queue.finish(task.job)
 
@@ -112,8 +114,10 @@ class Runner:
                 as_sent(study.source, job.folder), study.origin and study.origin.series_uid
             )
             seen[place] += 1
-            if (key := f"{place}-{seen[place]}") not in recorded:
-                tasks.append(Task(job, key, position, study))
+            # An upload never changes, but a series grows: then its id does too.
+            key = study.id if job.channel == "dicom" else f"{place}-{seen[place]}"
+            if key not in recorded:
+                tasks.append(Task(job, key, position, _as_received(study, job)))
         if not tasks:
             self._queue.finish(job)
         return tasks
@@ -141,16 +145,26 @@ class Runner:
             return unscored(study, "error", f"Screening failed ({type(error).__name__}).")
         return result
 
-    def _record(self, task: Task, result: Result) -> bool:
+    def _record(self, task: Task, result: Result, *, last: bool) -> bool:
         job = task.job
         answered = result.status in ("decided", "uncertain")
         deliver = self._deliver and job.channel == "dicom" and answered
         files = task.study.files if isinstance(task.study, Study) else (task.study.source,)
-        if not self._worklist.record(job, task.key, task.position, files, result, deliver=deliver):
+        if not self._worklist.record(
+            job, task.key, task.position, files, result, deliver=deliver, last=last
+        ):
             return False
         self._metrics.screened(result, time.time() - job.received_at)
         log.info("Job %s: %s %s", job.id, result.kind or "file", result.status)
         return True
+
+
+def _as_received(study: Study | Rejected, job: Job) -> Study | Rejected:
+    """Tell a study of a CT series what only the node knows to be missing."""
+    if not job.is_series or isinstance(study, Rejected) or study.kind == "xray":
+        return study
+    lone = (LONE_SLICE,) if study.kind == "ct-slice" else ()
+    return replace(study, missing=(*study.missing, *job.missing, *lone))
 
 
 def _contents(job: Job, workers: Workers) -> list[Study | Rejected | LeftOut]:

@@ -1,21 +1,22 @@
 """Sending results back to the PACS, until it has taken them."""
 
+import json
 import sqlite3
 import threading
 import time
+from io import BytesIO
 
 from pydantic import BaseModel, Field
-from pydicom import Dataset
-from pydicom.uid import ComprehensiveSRStorage, SecondaryCaptureImageStorage
+from pydicom import Dataset, dcmread, dcmwrite, uid
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
 from lunglens.errors import LungLensError
+from lunglens.pacs.connections import Connections, send_at_once
 from lunglens.server.database import Database
 from lunglens.server.exports import result_objects
 from lunglens.server.log import log, log_failure
-from lunglens.server.node import send_at_once
 from lunglens.server.settings import Pacs, Settings
 from lunglens.server.tls import calling_context
 from lunglens.server.worklist import Worklist
@@ -26,6 +27,15 @@ CONNECT_TIMEOUT_S = 10
 STUDIES_AN_ASSOCIATION = 50
 MOST_REFUSALS = 12  # of one study by a PACS that is up: about 25 minutes of trying
 OUT_OF_RESOURCES = range(0xA700, 0xA800)
+BROKE_OFF = "The PACS broke off."
+LITTLE_ENDIAN = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+
+# A result waits while its series is screened again, since that may replace it.
+DUE = """
+SELECT study, deliveries.attempts, screened_at, job, studies.kind, files
+FROM deliveries JOIN studies ON study = studies.id JOIN jobs ON job = jobs.id
+WHERE deliveries.state = 'waiting' AND deliveries.due_at <= ? AND +jobs.state = 'done'
+"""
 
 
 class PacsStatus(BaseModel):
@@ -60,8 +70,11 @@ class Sender:
         self._stopping, self._tls = stopping, calling_context(settings)
         self._entity = AE(settings.ae_title)
         self._entity.connection_timeout = CONNECT_TIMEOUT_S
-        for sop_class in (SecondaryCaptureImageStorage, ComprehensiveSRStorage):
-            self._entity.add_requested_context(sop_class)
+        for sop_class in (uid.SecondaryCaptureImageStorage, uid.ComprehensiveSRStorage):
+            # Apart, so that a PACS that prefers big endian accepts little endian as well.
+            self._entity.add_requested_context(sop_class, [*map(str, LITTLE_ENDIAN)])
+            self._entity.add_requested_context(sop_class, uid.ExplicitVRBigEndian)
+        self._connections = Connections()
         self._failures, self._next_try = 0, 0.0
         self._problem: str | None = None
 
@@ -105,14 +118,15 @@ class Sender:
                 log.warning("%s Trying again in %g s.", self._problem, wait_s)
 
     def stop(self) -> None:
-        self._entity.shutdown()
+        self._connections.cut_all()
 
     def _due(self) -> list[sqlite3.Row]:
-        return self._database.rows(
-            "SELECT study, attempts, screened_at FROM deliveries JOIN studies ON study = id "
-            "WHERE state = 'waiting' AND due_at <= ? ORDER BY due_at LIMIT ?",
-            (time.time(), STUDIES_AN_ASSOCIATION),
-        )
+        query = f"{DUE} ORDER BY deliveries.due_at LIMIT ?"
+        return self._database.rows(query, (time.time(), STUDIES_AN_ASSOCIATION))
+
+    def _is_due(self, delivery: sqlite3.Row) -> bool:
+        values = (time.time(), delivery["study"], delivery["screened_at"])
+        return bool(self._database.rows(f"{DUE} AND study = ? AND screened_at = ?", values))
 
     def _send_all(self, due: list[sqlite3.Row]) -> None:
         association = self._associate()
@@ -132,7 +146,10 @@ class Sender:
                 port,
                 ae_title=title,
                 tls_args=(self._tls, host) if self._tls else None,
-                evt_handlers=[(evt.EVT_CONN_OPEN, send_at_once)],
+                evt_handlers=[
+                    (evt.EVT_CONN_OPEN, send_at_once),
+                    (evt.EVT_CONN_OPEN, self._connections.watch),
+                ],
             )
         except OSError as error:
             raise PacsDown(f"The PACS cannot be reached: {error.strerror}.") from error
@@ -148,14 +165,20 @@ class Sender:
     def _send(self, association: Association, delivery: sqlite3.Row) -> None:
         attempts = delivery["attempts"] + 1
         try:
-            kept = self._worklist.kept(delivery["study"])
-            objects = result_objects(kept, delivery["screened_at"])
+            with self._database.lock:
+                if not self._is_due(delivery):
+                    return
+                kept = self._worklist.kept(delivery["study"])
+            *captures, report = result_objects(kept)
         except Exception as error:
             log_failure("Making DICOM objects", error)
             self._note(delivery, "failed", attempts, "Its DICOM objects could not be made.")
             return
-        problems = [problem for each in objects if (problem := _store(association, each))]
-        if not problems:
+        outcomes = [_store(association, each) for each in captures]
+        if not self._is_due(delivery):
+            return
+        outcomes.append(self._send_report(association, delivery, report))
+        if not (problems := [*filter(None, outcomes)]):
             self._failures = 0
             self._note(delivery, "sent", attempts, None)
             return
@@ -163,6 +186,31 @@ class Sender:
         # A PACS that breaks off may be restarting, so only a clear refusal can be final.
         final = attempts >= MOST_REFUSALS and association.is_established
         self._note(delivery, "failed" if final else "waiting", attempts, problems[0])
+
+    def _send_report(
+        self, association: Association, delivery: sqlite3.Row, report: Dataset
+    ) -> str | None:
+        """Keep the UIDs of a CT report from before it goes, since the PACS may hold it though no
+        answer arrives. Only a refusal shows that it does not."""
+        if not association.is_established or delivery["kind"] == "xray":
+            return _store(association, report)
+        uids = [report.StudyInstanceUID, report.SeriesInstanceUID, report.SOPInstanceUID]
+        key = (delivery["job"], delivery["screened_at"], json.dumps(uids))
+        with self._database.transaction(durable=False) as connection:
+            is_first_try = connection.execute(
+                "INSERT OR IGNORE INTO reports SELECT id, ?2, ?4, ?3, 0 FROM jobs WHERE id = ?1",
+                (*key, delivery["files"]),
+            ).rowcount
+        problem: str | None = "out of resources"  # which is raised
+        try:
+            return (problem := _store(association, report))
+        finally:
+            this = "WHERE job = ? AND screened_at = ? AND uids = ?"
+            with self._database.transaction(durable=False) as connection:
+                if not problem:
+                    connection.execute(f"UPDATE reports SET confirmed = 1 {this}", key)
+                elif problem != BROKE_OFF and is_first_try:
+                    connection.execute(f"DELETE FROM reports {this}", key)
 
     def _note(self, delivery: sqlite3.Row, state: str, attempts: int, problem: str | None) -> None:
         """Record an attempt, unless the study has been screened again meanwhile."""
@@ -179,11 +227,17 @@ class Sender:
 
 def _store(association: Association, dataset: Dataset) -> str | None:
     """Send one object, and return what went wrong with it, if anything."""
-    if all(each.abstract_syntax != dataset.SOPClassUID for each in association.accepted_contexts):
+    accepted = association.accepted_contexts
+    syntaxes = {x.transfer_syntax[0] for x in accepted if x.abstract_syntax == dataset.SOPClassUID}
+    if not syntaxes:
         return f"The PACS does not take {dataset.SOPClassUID.name}."
+    if syntaxes.isdisjoint(LITTLE_ENDIAN):  # pynetdicom does not swap bytes; our pixels need none
+        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
+        dcmwrite(file := BytesIO(), dataset, enforce_file_format=True)
+        dataset = dcmread(BytesIO(file.getvalue()))
     code = association.send_c_store(dataset).get("Status") if association.is_established else None
     if code is None:
-        return "The PACS broke off."
+        return BROKE_OFF
     if code in OUT_OF_RESOURCES:
         raise PacsDown(f"The PACS is out of resources (status {code:04X}).")
     if code_to_category(code) not in (STATUS_SUCCESS, STATUS_WARNING):

@@ -16,14 +16,16 @@ from lunglens.result import Result
 from lunglens.screening import Screener
 from lunglens.server.database import Database
 from lunglens.server.images import Images
-from lunglens.server.jobs import SECONDS_A_DAY, Lane, Queue
+from lunglens.server.intake import Intake
+from lunglens.server.jobs import Lane, Queue
 from lunglens.server.lanes import Runner
 from lunglens.server.log import log_failure
 from lunglens.server.metrics import Metrics
 from lunglens.server.node import Node
 from lunglens.server.refusals import Refusal
 from lunglens.server.sender import Sender
-from lunglens.server.settings import MEGABYTE, Settings
+from lunglens.server.settings import MEGABYTE, SECONDS_A_DAY, Settings
+from lunglens.server.transfers import Transfers
 from lunglens.server.worklist import Worklist
 from lunglens.study import Study
 
@@ -54,7 +56,8 @@ class Service:
             self.database = Database(settings.store)
             stack.callback(self.database.close)
             self.images = Images(settings.store, settings.min_free_mb * MEGABYTE)
-            self.queue = Queue(self.database, self.images, settings)
+            self.transfers = Transfers(self.database, settings)
+            self.queue = Queue(self.database, self.images, self.transfers, settings)
             self.worklist = Worklist(self.database, self.images, self.queue)
             self.metrics.watch("queue_jobs", "Jobs waiting or running.", self.queue.length)
             self.metrics.watch("store_free_bytes", "Free disk space.", self.images.free_bytes)
@@ -118,7 +121,9 @@ class Service:
                 self.metrics.watch(f"deliveries_{state}", f"Results for the PACS: {state}.", count)
             self._start_thread(self.sender.run)
         if settings.dicom_port is not None:
-            node = Node(settings, self.queue, self.metrics)
+            workers = self._screeners["quick"].workers
+            intake = Intake(self.database, self.images, self.queue, self.transfers, workers)
+            node = Node(settings, intake, self.transfers, self.metrics)
             self.dicom_port = node.start()
             stack.callback(node.stop)
 

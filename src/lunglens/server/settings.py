@@ -10,6 +10,7 @@ from lunglens.errors import UsageError
 
 SHORTEST_TOKEN = 16  # nothing slows guessing down, so the token itself has to
 MEGABYTE = 1_000_000
+SECONDS_A_DAY = 86_400
 # Up to 16 printable ASCII characters, without the backslash (DICOM PS3.5, table 6.2-1).
 AE_TITLE = re.compile(r"[!-\[\]-~][ -\[\]-~]{0,15}")
 

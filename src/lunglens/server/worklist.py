@@ -18,14 +18,23 @@ from lunglens.result import Evidence, Result
 from lunglens.server import evidence
 from lunglens.server.database import Database
 from lunglens.server.images import Images, as_sent
-from lunglens.server.jobs import Job, Queue
+from lunglens.server.jobs import Job, Queue, drop_replaced, share_images
 from lunglens.server.refusals import Refusal
 from lunglens.study import Kind, LeftOut
 
 IMAGES_GONE = "This study's images were removed at the end of their retention time (--keep-days)."
 
+NO_SUCH_STUDY = "There is no such study. It was deleted, or replaced as more of its images arrived."
+
+# The row of these very images: from the job's earlier revision, or received before and expired.
+SAME_IMAGES = """
+SELECT id, job, result, screened_at FROM studies WHERE job = :job AND key = :key AND files = :files
+UNION ALL SELECT studies.id, job, result, screened_at FROM studies JOIN jobs ON job = jobs.id
+WHERE studies.id = :id AND files = :files AND channel = 'dicom' AND :channel = 'dicom'
+AND (job = :job OR folder IS NULL)
+"""
 ENTRIES = """
-SELECT entry, job, screened_at, reading, deliveries.state AS delivery, problem
+SELECT entry, job, screened_at, reading, part_reading, deliveries.state AS delivery, problem
 FROM studies LEFT JOIN deliveries ON study = id
 """
 MATCHING = """
@@ -46,6 +55,7 @@ class Entry(BaseModel):
     job: str
     screened_at: float = Field(description="Seconds since 1970.")
     reading: str | None = Field(description="The label that a person gave.")
+    part_reading: str | None = Field(description="The reading of a part that this study replaced.")
     delivery: Literal["waiting", "sent", "failed"] | None = Field(description="To the PACS.")
     problem: str | None = Field(description="Why the delivery waits or failed.")
 
@@ -69,6 +79,8 @@ class Kept(NamedTuple):
     result: Result
     folder: Path
     sources: list[str]  # as in Study.files
+    screened_at: float
+    replaces: list[tuple[str, str, str]]  # see Worklist.replaced_reports
 
     def files(self) -> list[Path]:
         """Return each of its files once, as a path within the folder."""
@@ -94,45 +106,64 @@ class Worklist:
         result: Result,
         *,
         deliver: bool,
+        last: bool,
     ) -> bool:
         """Store a result with its order to send, unless its job is no longer current."""
         result = _without_store_paths(result, job.folder)
+        names = json.dumps([str(Path(file).relative_to(job.folder)) for file in files])
         packed, now = evidence.pack(result.evidence), time.time()
         with self._database.transaction(durable=False) as connection:
             if not job.is_current(connection):
                 return False
-            same, place = "FROM studies WHERE job = ? AND key = ?", (job.id, key)
-            earlier = connection.execute(
-                f"SELECT reading, read_at, cancellable {same}", place
-            ).fetchone()
-            connection.execute(f"DELETE {same}", place)
-            # Other files can claim the same UIDs; neither may replace the other.
-            if self._database.value("SELECT 1 FROM studies WHERE id = ?", (result.id,)):
-                result.id = short_id(job.id, key)
+            place = {"job": job.id, "key": key, "revision": job.revision, "position": position}
+            same = {**place, "id": result.id, "files": names, "channel": job.channel}
+            earlier = connection.execute(SAME_IMAGES, same).fetchone()
+            if earlier:
+                result.id = earlier["id"]
+            elif self._database.value("SELECT 1 FROM studies WHERE id = ?", (result.id,)):
+                result.id = short_id(job.id, key, result.id)  # another job has these images too
             if telling_view(result):
                 result.heatmap = f"/api/results/{result.id}/heatmap.png"
-            entry = worklist_row(result)
+            entry, text = worklist_row(result), result.model_dump_json()
             words = (result.id, result.source, entry["headline"], result.reason)
             uids = (result.study_uid, result.series_uid, result.instance_uid)
-            connection.execute(
-                "INSERT INTO studies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (
-                    *(result.id, job.id, key, job.revision, position),
-                    *(result.kind, entry["group"], entry["worry"], now),
-                    *(earlier[:2] if earlier else (None, None)),
-                    "\n".join(filter(None, (*words, *uids))).casefold(),
-                    json.dumps(entry),
-                    result.model_dump_json(),
-                    json.dumps([str(Path(file).relative_to(job.folder)) for file in files]),
-                    earlier["cancellable"] if earlier else job.channel == "http",
-                ),
+            is_news = not (earlier and (earlier["job"], earlier["result"]) == (job.id, text))
+            row = place | {
+                "id": result.id,
+                "kind": result.kind,
+                "triage": entry["group"],
+                "priority": entry["worry"],
+                "screened_at": now if is_news else earlier["screened_at"],
+                "words": "\n".join(filter(None, (*words, *uids))).casefold(),
+                "entry": json.dumps(entry),
+                "result": text,
+                "files": names,
+            }
+            connection.execute(  # other images under this key are dropped with their revision
+                "UPDATE studies SET key = id || revision WHERE job = :job AND key = :key", place
             )
-            connection.execute("INSERT INTO evidence VALUES (?, ?)", (result.id, packed))
-            if deliver:
+            connection.execute(
+                f"INSERT INTO studies (cancellable, {', '.join(row)}) "
+                f"VALUES (?{', ?' * len(row)}) ON CONFLICT (id) DO UPDATE SET "
+                + ", ".join(f"{column} = excluded.{column}" for column in row),
+                (job.channel == "http", *row.values()),
+            )
+            connection.execute("REPLACE INTO evidence VALUES (?, ?)", (result.id, packed))
+            if is_news:
+                connection.execute("DELETE FROM deliveries WHERE study = ?", (result.id,))
+            if is_news and deliver:
                 connection.execute(
                     "INSERT INTO deliveries (study, state, due_at) VALUES (?, 'waiting', ?)",
                     (result.id, now),
                 )
+            if earlier and earlier["job"] != job.id:
+                connection.execute(
+                    "DELETE FROM jobs WHERE id = ?1 "
+                    "AND NOT EXISTS (SELECT 1 FROM studies WHERE job = ?1)",
+                    (earlier["job"],),
+                )
+            if last:
+                drop_replaced(connection, job)
         return True
 
     def page(
@@ -181,7 +212,29 @@ class Worklist:
                 raise Refusal(HTTPStatus.GONE, IMAGES_GONE)
             folder = self._images.root / row["folder"]
             sources = [str(folder / file) for file in json.loads(row["files"])]
-            return Kept(self.result(study), folder, sources)
+            return Kept(
+                self.result(study),
+                folder,
+                sources,
+                row["screened_at"],
+                self.replaced_reports(study),
+            )
+
+    def replaced_reports(self, study: str) -> list[tuple[str, str, str]]:
+        """Return the UIDs of the reports in the PACS that this study's takes the place of."""
+        rows = self._database.rows(
+            "SELECT uids, confirmed, reports.files, studies.files FROM reports JOIN studies "
+            "USING (job) WHERE id = ? AND reports.screened_at < studies.screened_at "
+            "ORDER BY reports.screened_at DESC",
+            (study,),
+        )
+        replaced, outdated = [], list[str]()
+        for uids, confirmed, files, own in rows:
+            files = json.loads(files)
+            if share_images(files, json.loads(own)) and not share_images(files, outdated):
+                replaced.append(tuple(json.loads(uids)))
+                outdated += files * confirmed
+        return replaced
 
     def keep_evidence(self, study: str, fuller: Evidence) -> None:
         packed = evidence.pack(fuller)
@@ -198,7 +251,7 @@ class Worklist:
             "SELECT id, state, total, left_out, (SELECT count(*) FROM studies WHERE job = jobs.id "
             "AND revision = jobs.revision) AS screened FROM jobs WHERE id = ?",
             job,
-            "job",
+            "There is no such job.",
         )
         return JobProgress(**dict(row) | {"left_out": json.loads(row["left_out"])})
 
@@ -212,8 +265,8 @@ class Worklist:
 
     def readings(self) -> list[sqlite3.Row]:
         return self._database.rows(
-            "SELECT id, reading, read_at FROM studies WHERE reading IS NOT NULL "
-            "AND kind IS NOT NULL ORDER BY job, position"
+            "SELECT id, reading, read_at, part_reading FROM studies WHERE part_reading IS NOT NULL "
+            "OR (reading IS NOT NULL AND kind IS NOT NULL) ORDER BY rowid"
         )
 
     def delete(self, study: str) -> None:
@@ -246,15 +299,15 @@ class Worklist:
 
     def _location(self, study: str) -> sqlite3.Row:
         return self._one(
-            "SELECT job, state, folder, files FROM studies JOIN jobs ON job = jobs.id "
+            "SELECT job, state, folder, files, screened_at FROM studies JOIN jobs ON job = jobs.id "
             "WHERE studies.id = ?",
             study,
         )
 
-    def _one(self, query: str, key: str, what: str = "study") -> sqlite3.Row:
+    def _one(self, query: str, key: str, absent: str = NO_SUCH_STUDY) -> sqlite3.Row:
         rows = self._database.rows(query, (key,))
         if not rows:
-            raise Refusal(HTTPStatus.NOT_FOUND, f"There is no such {what}.")
+            raise Refusal(HTTPStatus.NOT_FOUND, absent)
         return rows[0]
 
 

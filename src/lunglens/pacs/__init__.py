@@ -1,0 +1,1 @@
+"""DICOM on the network, apart from any store."""

@@ -1,0 +1,60 @@
+"""The sockets under pynetdicom's associations, which no peer can hold for ever."""
+
+import socket
+import time
+from contextlib import suppress
+from functools import partial
+from weakref import WeakSet
+
+from pynetdicom import _config
+from pynetdicom.events import Event
+
+LARGEST_PDU_BYTES = 1 << 20  # the default of 16 KB spends its time in pynetdicom's polling
+# pynetdicom's own timeouts only act between PDUs.
+LONGEST_STALL_S = 30
+LONGEST_PDU_S = 60  # for a peer that trickles
+
+_config.LOG_HANDLER_LEVEL = "none"  # its handlers spend time on messages that hold identifiers
+
+
+def send_at_once(event: Event) -> None:
+    """Turn Nagle's algorithm off; with it, each small DIMSE message waits 40 ms."""
+    connection = event.assoc.dul.socket and event.assoc.dul.socket.socket
+    if connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+class Connections:
+    """The open connections of one application entity."""
+
+    def __init__(self) -> None:
+        self._open: WeakSet[socket.socket] = WeakSet()
+        self._is_stopped = False
+
+    def watch(self, event: Event) -> None:
+        """Take over the reading of a connection that has just opened."""
+        transport = event.assoc.dul.socket
+        assert transport and transport.socket
+        transport.socket.settimeout(LONGEST_STALL_S)
+        transport.recv = partial(_receive, transport.socket)  # type: ignore[method-assign, assignment]
+        self._open.add(transport.socket)
+        if self._is_stopped:
+            self.cut_all()
+
+    def cut_all(self) -> None:
+        """Hang up on every peer from now on. An A-ABORT would wait for one that is within a PDU."""
+        self._is_stopped = True
+        for connection in self._open.copy():
+            with suppress(OSError):  # beneath TLS, whose state belongs to the reading thread
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+def _receive(connection: socket.socket, size: int) -> bytes:
+    """Read a PDU, which pynetdicom does 4 KB at a time. It takes a short one for a hang-up."""
+    pieces, deadline = [], time.monotonic() + LONGEST_PDU_S
+    while size and time.monotonic() < deadline:
+        if not (piece := connection.recv(min(size, LARGEST_PDU_BYTES))):
+            break
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)
