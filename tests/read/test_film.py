@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from pydicom import Dataset
 
@@ -124,6 +126,15 @@ def test_a_film_without_a_frame_is_left_whole(change):
     assert find_film(film.clip(0, 255).astype(np.uint8)) is None
 
 
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(0, 200), st.integers(0, 99))
+def test_any_scrap_in_any_frame_gives_a_crop_within_the_picture(height, width, start, seed):
+    scrap = FILM[start : start + height, start // 2 : start // 2 + width]
+    picture = frames.bordered(scrap, rng(seed), degrees=seed % 3 * 10)
+    left, top, right, bottom = prepared(picture).region
+    assert 0 <= left < right <= 1
+    assert 0 <= top < bottom <= 1
+
+
 def test_of_two_films_side_by_side_neither_is_picked():
     assert find_film(np.hstack([np.pad(FILM, 50), np.pad(FILM[:, ::-1], 50)])) is None
 
@@ -222,6 +233,12 @@ def test_several_shutters_leave_what_all_of_them_show():
 )
 def test_a_shutter_that_makes_no_sense_hides_nothing(shutter):
     assert difference(phantoms.xray_dataset(FILM, **shutter)) == 0
+
+
+def test_shutters_that_leave_nothing_open_hide_nothing():
+    shutters = rectangle(1, 1, 9, 9) | CIRCLE | {"ShutterShape": ["RECTANGULAR", "CIRCULAR"]}
+    for film in (FILM, np.zeros_like(FILM)):
+        assert difference(phantoms.xray_dataset(film, **shutters), film) == 0
 
 
 def test_real_films_keep_their_answers_in_any_frame(shared):

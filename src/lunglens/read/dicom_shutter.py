@@ -31,14 +31,16 @@ def shutter_opening(dataset: "Dataset", stored: NDArray[Any], to_greys: Lut) -> 
     if not (valid := [mask for mask in masks if mask is not None]):
         return None
     shown: Mask = np.logical_and.reduce(valid)
-    return None if shown.all() or _hides_chest(stored, shown, to_greys) else shown
+    if shown.all() or not shown.any() or _hides_chest(stored, shown, to_greys):
+        return None
+    return shown
 
 
 def _opening(
     source: "Dataset", shape: str, size: NDArray[np.float64], decoded_shape: tuple[int, ...]
 ) -> Mask | None:
     """Draw one shutter. Its pairs are row then column, count from 1 and lie in the opening."""
-    mask, scale = Image.new("1", decoded_shape[::-1]), decoded_shape[::-1] / size
+    mask, scale = Image.new("1", list(decoded_shape[::-1])), decoded_shape[::-1] / size
     draw = ImageDraw.Draw(mask)
 
     def placed(points: Any) -> list[tuple[float, float]]:

@@ -157,7 +157,7 @@ def _enlarged(cells: Floats, shape: tuple[int, ...]) -> Floats:
 def _core(anatomy: Mask) -> NDArray[np.intp]:
     """Return a box in the largest mass of anatomy. Icons and thumbnails are smaller."""
     around = _around(anatomy)
-    bulk = _enlarged(_blurred(_blurred(around, 11) * (around + 1), 9), anatomy.shape)
+    bulk = _enlarged(_blurred(np.multiply(_blurred(around, 11), around + 1), 9), anatomy.shape)
     row, column = np.unravel_index(bulk.argmax(), bulk.shape)
     ends = []
     for line, peak in ((bulk[row], column), (bulk[:, column], row)):
@@ -240,10 +240,10 @@ def _grown(small: Thumbnail, core: NDArray[np.intp]) -> NDArray[np.float64]:
     inner, outer, (has_edge, is_dark) = core.copy(), core.copy(), np.zeros((2, 4), bool)
     for axis in (0, 1, 0):  # the second look at the width has the film's whole height to go by
         span = slice(inner[1 - axis], inner[3 - axis])
-        greys, anatomy = ((each if axis else each.T)[:, span] for each in small[:2])
+        greys, anatomy = small[:2] if axis else (small.greys.T, small.anatomy.T)
         for end, way in ((axis, -1), (axis + 2, 1)):
             lines = slice(core[end] - (way > 0), None, way)
-            *lengths, has_edge[end], is_dark[end] = _side(greys[lines], anatomy[lines])
+            *lengths, has_edge[end], is_dark[end] = _side(greys[lines, span], anatomy[lines, span])
             inner[end], outer[end] = core[end] + way * (np.array(lengths) - 1)
     # With no border in sight, what fades to white is an opaque chest, and what fades to black is
     # a dark film, unless the picture is too long for one.
