@@ -10,6 +10,7 @@ import sqlite3
 import struct
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 from zipfile import ZipFile
@@ -182,6 +183,18 @@ def test_a_series_is_partial_until_what_a_fault_cost_has_come(node, monkeypatch,
     assert (node.flags(), len(node.entries())) == (["PARTIAL", "COMPLETE"], 1)
 
 
+def test_a_refusal_that_the_database_has_no_room_for_outlasts_a_restart(options, monkeypatch):
+    slices, full = scan(), sqlite3.OperationalError("database or disk is full")
+    full.sqlite_errorcode = sqlite3.SQLITE_FULL
+    with keeping_reports(options.pacs.port) as reports:
+        with running(replace(options, quiet_s=3600)) as server:
+            server.store(*slices[:-1])
+            monkeypatch.setattr(server.service.database, "transaction", Mock(side_effect=full))
+            assert server.store(slices[-1]) == [0xA700]
+        with running(options) as server:
+            assert flags(server, reports) == ["PARTIAL"]
+
+
 def test_a_sound_copy_takes_the_place_of_a_damaged_slice(node):
     slices = scan()
     cut = copy.deepcopy(slices[8])
@@ -239,12 +252,12 @@ def test_a_result_that_the_pacs_never_took_is_neither_sent_late_nor_named(option
         assert flags(server, reports) == ["COMPLETE"]
 
 
-def test_slices_with_a_series_uid_each_share_a_job(node):
+def test_slices_with_a_series_uid_each_are_one_scan(node):
     slices = scan()
     for number, each in enumerate(slices):
         each.SeriesInstanceUID = f"1.2.3.{number}"
     node.store(*slices)
-    assert len({entry["job"] for entry in node.settled()}) == 1
+    assert (node.flags(), len(node.entries())) == (["COMPLETE"], 1)
 
 
 def test_a_part_that_version_1_received_is_completed_and_its_report_named(options):
