@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from lunglens.datasets import Example, load_boxes, load_dataset
 from lunglens.decide.lungs import LEAST_LUNG, lung_share
-from lunglens.evaluation.cross_fitting import joined
+from lunglens.evaluation.cross_validation import joined
 from lunglens.evaluation.heatmaps import judge_heatmaps
 from lunglens.evaluation.key_metrics import key_metrics
 from lunglens.evaluation.predictions import Predictions, predict

@@ -57,6 +57,22 @@ def test_copies_stay_together():
     )
 
 
+def test_folds_spread_each_source_and_fill_the_gaps_in_given_ones():
+    examples = [replace(e, source="ab"[int(e.patient) < 15]) for e in cohort()]
+    folded = with_folds(examples, 5, seed=0)
+    assert len({(example.source, example.fold) for example in folded}) == 10
+    assert (
+        with_folds(examples[::-1], 5, seed=0)
+        == folded[::-1]
+        != with_folds(examples, 5, seed=1)[::-1]
+    )
+    for gaps in (1, 4, 40):
+        filled = with_folds([*examples[:gaps], *folded[gaps:]], 5, seed=0)
+        assert filled[gaps:] == folded[gaps:]
+        assert len({(example.patient, example.fold) for example in filled}) == 100
+        assert {example.fold for example in filled} == set(range(5))
+
+
 def test_folds_are_even_stand_once_given_and_make_a_split():
     examples = with_folds(cohort(), 5, seed=0)
     sizes = Counter(example.fold for example in examples).values()

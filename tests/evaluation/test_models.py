@@ -11,7 +11,7 @@ from PIL import Image
 from lunglens.datasets import Example, write_manifest
 from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.errors import DataError
-from lunglens.evaluation.calibrating import calibrate_in_place
+from lunglens.evaluation.calibrating import calibrate_copy, calibrate_in_place
 from lunglens.evaluation.card import card_figures
 from lunglens.evaluation.evaluating import Options, evaluate
 from lunglens.evaluation.heatmaps import best_map_method, blanking_areas, judge_heatmaps, peak
@@ -104,6 +104,17 @@ def test_calibrate_uses_no_barred_study_and_is_remembered(run, model, examples, 
     assert figures.key_figures["True label ruled out"].value <= 0.05
     assert figures.key_figures["Normal, called normal"].value > 0.7
     assert run("calibrate", model, data, "--out", out)[0] == 2
+
+
+def test_calibrate_knows_a_patient_by_an_image_outside_the_calibration_split(
+    model, examples, tmp_path
+):
+    rows = [replace(example, split="calibration") for example in examples]
+    rows[:2] = replace(rows[0], split="val"), replace(rows[1], patient=rows[0].patient)
+    calibrated, _ = calibrate_copy(
+        model, manifest_of(rows, tmp_path / "data.csv"), tmp_path / "new"
+    )
+    assert calibrated.spec.calibration.patients == 48 - 2
 
 
 def test_nothing_is_fitted_or_chosen_on_a_test_split(run, model, examples, tmp_path):

@@ -15,6 +15,8 @@ from safetensors.numpy import load_file
 import lunglens
 from lunglens.datasets import load_dataset
 from lunglens.errors import DataError, UsageError
+from lunglens.evaluation.card import left_out_title
+from lunglens.evaluation.threshold_transfer import ABOUT_TRANSFER
 from lunglens.models.folder import open_model
 from lunglens.preprocess import Preprocessing
 from lunglens.training import run_folder
@@ -196,10 +198,11 @@ def test_cross_validation_scores_each_patient_once_by_a_model_that_never_saw_the
     assert model.spec.calibration.patients == 120
     counts = {each.data: each.count for each in model.spec.card.results if each.name == "Accuracy"}
     assert counts["cross-validation"] == 120
-    assert counts["a/b, by a sibling that never saw that source"] == 30
-    (sibling,) = tmp_path.glob("sources/*/model")
-    assert open_model(sibling).spec.training_data.sources == ["c"]
+    assert counts[left_out_title("a/b")] == 30
+    (fold_model,) = tmp_path.glob("sources/*/model")
+    assert open_model(fold_model).spec.training_data.sources == ["c"]
     assert model.spec.quantisation is None
+    assert model.spec.card.limits[0].startswith(ABOUT_TRANSFER)
 
 
 def test_a_grid_gives_intervals_and_resumes_without_training_again(planted, tmp_path):

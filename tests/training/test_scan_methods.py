@@ -1,4 +1,9 @@
+import json
+import os
+import runpy
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,19 +11,26 @@ import torch
 from safetensors.torch import load_file
 
 import lunglens
-from lunglens.datasets import Example, write_manifest
+from lunglens.datasets import Example, load_dataset, write_manifest
+from lunglens.decide.scan_rules import ScanRule
 from lunglens.decide.slices import ccat_windows
 from lunglens.errors import DataError, UsageError
+from lunglens.evaluation.threshold_transfer import PASSED
 from lunglens.models.folder import open_model
+from lunglens.models.members import copy_model, open_members
 from lunglens.networks.adleast import distribution_loss
 from lunglens.networks.ccat import Ccat
 from lunglens.training import run
+from lunglens.training.ensemble import slice_logits
+from lunglens.training.export import write_fold_model
 from lunglens.training.grid import run_grid
 from lunglens.training.recipe_files import load_recipe
 from tests import phantoms
 
 PLACES = [(0.38, 0.3), (0.62, 0.3), (0.62, 0.72), (0.4, 0.74)]
+SCRIPTS = Path(__file__).parents[2] / "scripts"
 SLICES = 14
+FOLDS = {"folds": 3, "leave_out": ["there"]}
 SMALL = {
     "backbone": "test_resnet",
     "backbone_options": {"output_stride": 8},
@@ -127,30 +139,90 @@ def test_a_trained_model_is_not_overwritten_by_one_made_of_others(runs, scans):
         run.train(recipe, scans / "split.csv", runs / "adleast")
 
 
-def test_a_slice_model_is_pooled_and_judged_by_the_siblings_that_held_each_fold_out(
-    scans, tmp_path
-):
+@pytest.fixture(scope="module")
+def slice_run(scans, tmp_path_factory):
+    out = tmp_path_factory.mktemp("slices")
     settings = {"kind": "ct-slice", "labels": [], "maps": [], "patch_drop": 0}
-    siblings = {"folds": 3, "leave_out": ["there"]}
-    recipe = load_recipe("xvitcos", SMALL, settings, siblings)
-    run.train(recipe, scans / "slices.csv", tmp_path / "slices")
-    recipe = load_recipe("scan-from-slices", {"members": [str(tmp_path / "slices")]}, siblings)
-    model = run.train(recipe, scans / "scans.csv", tmp_path / "scans")
-    assert [result.label for result in screen(model.path)] == ["normal", "covid"] * 4
-    scores = {
-        each.data.split(", ")[-1]: each.value
-        for each in model.spec.card.results
-        if each.name == "Macro F1, covid against the rest"
-    }
-    assert min(scores["central 40%"], scores["8 slices of each scan"]) > 0.9
-    assert scores["scan length alone"] < 0.5
-    left_out = {e.name: e for e in model.spec.card.results if e.data.startswith("there, by a")}
-    assert (left_out["Accuracy"].count, left_out["Accuracy"].value) == (8, 1)
+    run.train(load_recipe("xvitcos", SMALL, settings, FOLDS), scans / "slices.csv", out)
+    return out
 
-    folds = tmp_path / "slices/folds"
-    shutil.copytree(folds / "1/model", folds / "0/model", dirs_exist_ok=True)
+
+def pooled(member, **settings):
+    return load_recipe("scan-from-slices", {"members": [str(member)]}, FOLDS, settings)
+
+
+def test_a_slice_model_is_pooled_and_judged_by_the_models_that_held_each_fold_out(
+    slice_run, scans, tmp_path
+):
+    member = shutil.copytree(slice_run, tmp_path / "slices")
+    # Without the column, each scan's fold follows from what the fold models learned.
+    unfolded = [replace(each, fold=None) for each in load_dataset(scans / "scans.csv").examples]
+    write_manifest(unfolded, data := tmp_path / "scans.csv")
+    model = run.train(pooled(member), data, tmp_path / "scans")
+    assert [result.label for result in screen(model.path)] == ["normal", "covid"] * 4
+    right = {e.data.split(", by")[0]: e for e in model.spec.card.results if e.name == "Accuracy"}
+    assert right["cross-validation"].count == 42
+    assert right["cross-validation"].value > 0.9
+    assert (right["there"].count, right["there"].value) == (8, 1)
+    assert model.spec.card.limits == [PASSED]
+
+    shutil.copytree(member / "folds/1/model", member / "folds/0/model", dirs_exist_ok=True)
     with pytest.raises(DataError, match="learned from the scans that it should hold out"):
-        run.train(recipe, scans / "scans.csv", tmp_path / "scans")
+        run.train(pooled(member), data, tmp_path / "scans")
+
+
+def test_a_final_model_that_scores_unlike_its_fold_models_clears_no_ill_patient(
+    slice_run, scans, tmp_path
+):
+    member = shutil.copytree(slice_run, tmp_path / "slices")
+    recipe = load_recipe("xvitcos", json.loads((member / "run.json").read_text())["recipe"])
+    learner = run.fit(recipe, scans / "slices.csv", member).learner
+    learner.network.head[-1].bias.data[0] += 50  # everything now looks normal
+    write_fold_model(learner, member / "model", [])
+    model = run.train(pooled(member, leave_out=[]), scans / "scans.csv", tmp_path / "scans")
+    assert all("covid" in result.possible for result in screen(model.path))
+    assert "for covid did not carry over" in model.spec.card.limits[-1]
+    (missed,) = (e for e in model.spec.card.results if e.name == "Ruled out, of covid")
+    assert (missed.value, missed.count) == (1, 21)
+
+
+def test_stored_slice_scores_go_by_content(slice_run, tmp_path):
+    path = phantoms.write_slice_pictures(tmp_path / "scan", scan(0))
+
+    def logits():
+        scored = slice_logits(open_model(slice_run), [Example(path=path)], ScanRule(), tmp_path)
+        return scored.answers[0].logits
+
+    before, times = logits(), path.stat()
+    phantoms.write_slice_pictures(path, scan(1))
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert (logits()[:, 1] > logits()[:, 0]).any()
+    assert (before[:, 1] < before[:, 0]).all()
+
+
+def test_the_script_compares_rules_and_the_length_rival_finds_a_real_shortcut(
+    slice_run, scans, tmp_path
+):
+    script = runpy.run_path(str(SCRIPTS / "compare_scan_rules.py"))
+    rules = script["compare"](pooled(slice_run), scans / "scans.csv", tmp_path, "here")
+    assert min(rules[name][0].value for name in ("central 40%", "8 slices of each scan")) > 0.9
+    assert rules["scan length alone"][0].value < 0.5  # these scans are all of one length
+    has, folds = np.arange(30) % 2 == 1, np.arange(30) % 3
+    for lengths in (np.where(has, 35, 12), np.where(has, 12, 35)):
+        assert (script["by_length"](lengths, has, folds) == has).all()
+    # In fold 0 the shortcut runs the other way, which a limit from the other folds cannot know.
+    misled = script["by_length"](np.where(has != (folds == 0), 35, 12), has, folds)
+    assert (misled != has)[folds == 0].all()
+
+
+def test_only_the_build_script_makes_a_model_share_a_starter(tmp_path):
+    with pytest.raises(UsageError, match="share_starter is not a known key"):
+        load_recipe("starter-ct-scan", {"share_starter": True})
+    copy_model(open_model("ct-scan"), tmp_path)
+    assert list(tmp_path.glob("members/0/*.safetensors"))
+    shared = runpy.run_path(str(SCRIPTS / "share_starter.py"))["share"](open_model(tmp_path))
+    assert not list(tmp_path.rglob("*.safetensors"))
+    assert [each.path for each in open_members(shared)] == [open_model("ct-slice").path]
 
 
 def test_the_ablation_trains_four_times_and_scores_each_once(scans, tmp_path, monkeypatch):

@@ -1,17 +1,23 @@
-"""A run of format version 1, stopped after its first stage and three steps of its second."""
+"""A run of each format version, stopped after its first stage and three steps of its second."""
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from lunglens.datasets import load_dataset, write_manifest
+from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.errors import UsageError
+from lunglens.preprocess import Preprocessing
+from lunglens.training.cache import prepared_images
 from lunglens.training.loop import StageRun
 from lunglens.training.recipe_files import load_recipe
-from lunglens.training.run import fit
+from lunglens.training.run import fit, train
+from lunglens.training.run_folder import FORMAT_VERSION
 from tests import phantoms
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -19,7 +25,7 @@ SPLITS = ["train"] * 16 + ["val"] * 4 + ["calibration"] * 4
 
 
 def write_studies(folder):
-    """A run knows its files by name and size, so they are in a format that has no compression."""
+    """Version 1 knew its files by name and size, so they are not compressed."""
     rows = ["path,label,patient,split"]
     for n, split in enumerate(SPLITS):
         image = phantoms.xray((72, 64), seed=n, lesion=phantoms.LESION if n % 2 else None)
@@ -30,8 +36,8 @@ def write_studies(folder):
 
 
 @pytest.fixture
-def run(tmp_path):
-    return shutil.copytree(SAMPLES / "run-1", tmp_path / "run")
+def run(tmp_path, request):
+    return shutil.copytree(SAMPLES / getattr(request, "param", "run-1"), tmp_path / "run")
 
 
 @pytest.fixture
@@ -40,7 +46,8 @@ def resume(run, tmp_path):
     return lambda: fit(load_recipe(SAMPLES / "recipe-1.toml"), data, run)
 
 
-def test_version_1_resumes_and_repeats_no_step(run, resume, monkeypatch):
+@pytest.mark.parametrize("run", ["run-1", "run-2"], indirect=True)
+def test_it_resumes_and_repeats_no_step(run, resume, monkeypatch):
     steps, take_step = [], StageRun._step
 
     def counted(stage, *arguments):
@@ -48,7 +55,7 @@ def test_version_1_resumes_and_repeats_no_step(run, resume, monkeypatch):
         return take_step(stage, *arguments)
 
     monkeypatch.setattr(StageRun, "_step", counted)
-    stored = [load_file(file) for file in (SAMPLES / "run-1/checkpoints").iterdir()]
+    stored = [load_file(file) for file in (run / "checkpoints").iterdir()]
     (stopped,) = (tensors for tensors in stored if "0/exp_avg" in tensors)
 
     weights = resume().task.state_dict()
@@ -58,8 +65,64 @@ def test_version_1_resumes_and_repeats_no_step(run, resume, monkeypatch):
         torch.testing.assert_close(tensor, stopped[f"weights/{name}"], atol=1e-3, rtol=0)
 
 
+def leave_split(run, data):
+    write_manifest(load_dataset(data).examples, run / "split.csv")
+
+
+def leave_model(run, data):
+    (run / "model").mkdir()
+    write_fingerprint(run / "model", load_dataset(data).examples[:20])
+
+
+def leave_cache(run, data):
+    layers = prepared_images(
+        data.parent, load_dataset(data).examples, "xray", Preprocessing(size=32)
+    )
+    (run / "cache").mkdir()
+    np.save(run / "cache/0123456789abcdef.npy", layers)
+    (run / "cache/0123456789abcdef.done").write_bytes(bytes([1] * len(layers)))
+
+
+def change_image(data):
+    phantoms.write_picture(data.parent / "3.bmp", phantoms.xray((72, 64), seed=99))
+
+
+def change_patient(data):
+    data.write_text(data.read_text().replace(",p3,", ",p2,"))
+
+
+@pytest.mark.parametrize(
+    ("leave", "change", "unverified"),
+    [
+        (leave_model, change_image, "patients or sources"),
+        (leave_cache, change_image, "patients or sources"),
+        (leave_split, change_patient, "images"),
+    ],
+)
+def test_version_1_is_held_against_what_it_left_and_owns_up_to_the_rest(
+    run, resume, tmp_path, leave, change, unverified
+):
+    leave(run, data := tmp_path / "data/data.csv")
+    change(data)
+    with pytest.raises(UsageError, match="other data"):
+        resume()
+    write_studies(data.parent)
+    for _ in range(2):  # before the migration and after it
+        (limit,) = resume().learner.data.limits
+        assert limit.endswith(f"noticed in: {unverified}.")
+    change_image(data)
+    with pytest.raises(UsageError, match="other data"):
+        resume()
+
+
+def test_the_card_of_a_migrated_run_says_what_was_not_verified(run, tmp_path):
+    recipe = load_recipe(SAMPLES / "recipe-1.toml", {"maps": [], "int8": False})
+    model = train(recipe, write_studies(tmp_path / "data"), run)
+    assert "knew files only by name and size" in model.spec.card.limits[-1]
+
+
 def test_a_newer_version_says_to_upgrade_and_is_left_alone(run, resume):
-    newer = json.dumps({"format_version": 2, "unheard_of": 1})
+    newer = json.dumps({"format_version": FORMAT_VERSION + 1, "unheard_of": 1})
     (run / "run.json").write_text(newer)
     with pytest.raises(UsageError, match=r"newer LungLens\. Upgrade"):
         resume()

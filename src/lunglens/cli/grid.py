@@ -26,10 +26,10 @@ def grid(
     from lunglens.training.grid import run_grid
     from lunglens.training.recipe_files import parse_settings
 
-    figures = run_grid(grid, data, out, parse_settings(settings or []), recipe)
-    if figures is not None:
-        table = Table(*map(str, figures.columns), caption="With 95% intervals over patients")
-        for row in figures.fillna("").itertuples(index=False):
+    metrics = run_grid(grid, data, out, parse_settings(settings or []), recipe)
+    if metrics is not None:
+        table = Table(*map(str, metrics.columns), caption="With 95% intervals over patients")
+        for row in metrics.fillna("").itertuples(index=False):
             table.add_row(*(Text(str(cell)) for cell in row))
         Console().print(table)
         typer.echo(f"The table is in {out / 'table.csv'}")

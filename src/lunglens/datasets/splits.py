@@ -2,6 +2,7 @@
 
 import random
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -103,32 +104,58 @@ def with_folds(
     given = sorted({example.fold for example in examples if example.fold is not None})
     renumbered = {fold: index for index, fold in enumerate(given) if len(given) == count}
     folds = [None if e.fold is None else renumbered.get(e.fold) for e in examples]
-    _fill(folds, examples, groups, dict.fromkeys(range(count), 1.0), seed)
+    if free := _follow_groups(folds, groups):
+        for group, fold in zip(free, _dealt_folds(examples, free, count, seed), strict=True):
+            for index in group:
+                folds[index] = fold
     return [replace(example, fold=fold) for example, fold in zip(examples, folds, strict=True)]
 
 
-def _fill(
-    sides: list[Side | None],
-    examples: Sequence[Example],
-    groups: list[list[int]],
-    shares: Mapping[Side, float],
-    seed: int,
-) -> None:
-    """Fill the gaps in `sides`: a group follows its placed members, or goes where most is owed."""
-    frequency = Counter(example.label or "" for example in examples)
-    free = []
+def _dealt_folds(
+    examples: Sequence[Example], groups: list[list[int]], count: int, seed: int
+) -> list[int]:
+    """Return a fold for each group, so that each label of each source spreads over all."""
+    from sklearn.model_selection import StratifiedGroupKFold  # slow to import
+
+    if (count := min(count, len(groups))) == 1:
+        return [0]
+    numbers = np.random.default_rng(seed).permutation(len(groups))
+    owners = np.repeat(numbers, list(map(len, groups)))
+    strata = [f"{examples[i].label}/{examples[i].source}" for group in groups for i in group]
+    if max(Counter(strata).values()) < count:
+        strata = [""] * len(strata)
+    folds = np.zeros(len(groups), int)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of rare labels
+        for fold, (_, own) in enumerate(StratifiedGroupKFold(count).split(owners, strata, owners)):
+            folds[owners[own]] = fold
+    return folds[numbers].tolist()
+
+
+def _follow_groups(sides: list[Side | None], groups: list[list[int]]) -> list[list[int]]:
+    """Put each index with the placed members of its group, and return the groups that have none."""
     for group in groups:
         placed = next((sides[index] for index in group if sides[index] is not None), None)
-        if placed is None:
-            free.append(group)
         for index in group:
             if sides[index] is None:
                 sides[index] = placed
+    return [group for group in groups if sides[group[0]] is None]
+
+
+def _fill(
+    sides: list[Split | None],
+    examples: Sequence[Example],
+    groups: list[list[int]],
+    shares: Mapping[Split, float],
+    seed: int,
+) -> None:
+    """Deal each open group where most is owed; scikit-learn has only equal parts for groups."""
+    frequency = Counter(example.label or "" for example in examples)
+    free = _follow_groups(sides, groups)
     random.Random(seed).shuffle(free)
     # Dealing one source after another spreads each over the sides.
     free.sort(key=lambda group: min(examples[index].source or "" for index in group))
-    by_label: dict[str, Counter[Side]] = defaultdict(Counter)
-    in_all: Counter[Side] = Counter()
+    by_label: dict[str, Counter[Split]] = defaultdict(Counter)
+    in_all: Counter[Split] = Counter()
     for group in free:
         labels = {examples[index].label or "" for index in group}
         dealt = by_label[min(labels, key=lambda label: (frequency[label], label))]

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lunglens.datasets import Dataset, Example, load_dataset
-from lunglens.datasets.fingerprint import overlap, write_fingerprint
+from lunglens.datasets.fingerprint import hashing_once, seen_by, write_fingerprint
 from lunglens.decide.calibration import DEFAULT_COVERAGE, Calibration
 from lunglens.decide.fitting import fit_calibration
 from lunglens.decide.statements import UNNAMED_SOURCE
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
+from lunglens.evaluation.threshold_transfer import ABOUT_TRANSFER
 from lunglens.models.folder import ModelFolder, open_model, seal
 from lunglens.models.members import copy_model
 from lunglens.storage import staged_folder
@@ -41,6 +42,7 @@ def calibrate_in_place(
     return seal(model.path, model.spec.model_copy(update={"calibration": calibration}))
 
 
+@hashing_once()
 def calibrate_copy(
     model_name: str | Path, data: str | Path, out: Path, *, coverage: float = DEFAULT_COVERAGE
 ) -> Recalibrated:
@@ -52,10 +54,11 @@ def calibrate_copy(
     examples, notes = _usable(model, dataset)
     calibration, used, unscored = _fit(model, examples, coverage)
     card = model.spec.card
+    limits = [limit for limit in card.limits if not limit.startswith(ABOUT_TRANSFER)]
     card = card.model_copy(
         update={
-            "results": [figure for figure in card.results if figure.name.startswith("AUROC")],
-            "limits": list(dict.fromkeys([*card.limits, RECALIBRATED])),
+            "results": [metric for metric in card.results if metric.name.startswith("AUROC")],
+            "limits": list(dict.fromkeys([*limits, RECALIBRATED])),
         }
     )
     with staged_folder(out.resolve()) as draft:
@@ -85,7 +88,8 @@ def _usable(model: ModelFolder, dataset: Dataset) -> tuple[list[Example], list[s
     if any(example.split == "calibration" for example in examples):
         others = {example.path for example in examples if example.split != "calibration"}
         leave_out(others, "they are not in the calibration split")
-    leave_out(of_patients(overlap(model.path, examples) or []), "the model has seen their patients")
+    seen = seen_by([model.path], dataset.examples)  # a patient's other images may be in any split
+    leave_out({dataset.examples[index].path for index in seen}, "the model has seen their patients")
     examples_of_classes = without_other_findings(examples, model.spec.labels)
     leave_out(
         {example.path for example in examples} - {examples[i].path for i in examples_of_classes},

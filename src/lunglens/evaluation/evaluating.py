@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lunglens.datasets import Example, load_boxes, load_dataset
-from lunglens.datasets.fingerprint import overlap
+from lunglens.datasets.fingerprint import hashing_once, overlap
 from lunglens.datasets.splits import SPELLINGS
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation import summary
@@ -41,6 +41,7 @@ class Evaluated:
     predictions: Predictions
 
 
+@hashing_once()
 def evaluate(
     model: str | Path, data: str | Path | None = None, options: Options | None = None
 ) -> Evaluated:

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from lunglens.errors import ModelError, UsageError
+from lunglens.errors import ModelError
 from lunglens.models.folder import (
     SPEC_FILE,
     WEIGHTS_FILE,
@@ -57,11 +57,3 @@ def copy_model(model: ModelFolder, target: Path) -> ModelSpec:
         return model.spec
     members = copied_in(target, open_members(model))
     return seal(target, model.spec.model_copy(update={"members": members})).spec
-
-
-def shared(member: ModelFolder) -> Member:
-    """Return an entry that points to the starter of this model's name, by its weights' hash."""
-    name, weights = member.spec.name, member.spec.files.get(WEIGHTS_FILE)
-    if name not in starter_names() or open_model(name).spec.files.get(WEIGHTS_FILE) != weights:
-        raise UsageError(f"no starter has the weights of {member.path}. Set share_starter=false.")
-    return Member(name=name, starter_weights=weights)

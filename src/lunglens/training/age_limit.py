@@ -11,10 +11,10 @@ LEAST_SHARE_YOUNGER = 0.05  # fewer children than this teach a model nothing abo
 
 
 def age_limit(
-    recipe: Recipe, forebears: Sequence[ModelFolder], learned: Sequence[Example]
+    recipe: Recipe, parents: Sequence[ModelFolder], learned: Sequence[Example]
 ) -> float | None:
-    """Return the recipe's limit, or else a forebear's, unless the data holds younger patients."""
-    limits = [limit for model in forebears if (limit := model.spec.card.youngest_age_years)]
+    """Return the recipe's limit, or else a parent's, unless the data holds younger patients."""
+    limits = [limit for model in parents if (limit := model.spec.card.youngest_age_years)]
     if recipe.card.youngest_age_years is not None or not limits:
         return recipe.card.youngest_age_years
     looked_at = learned[:: len(learned) // MOST_LOOKED_AT + 1]

@@ -1,6 +1,5 @@
 """Prepared images on disk: decoded once, then streamed, however large the data set."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,8 @@ from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
 from lunglens.datasets import Example
-from lunglens.datasets.lesions import lesion_mask
+from lunglens.datasets.fingerprint import digest, pixel_identities
+from lunglens.datasets.lesions import label_maps_among, lesion_mask
 from lunglens.errors import DataError, LungLensError
 from lunglens.isolation import Workers
 from lunglens.preprocess import Grey, Preprocessing, prepare, read_grey
@@ -22,12 +22,7 @@ from lunglens.study import Box, Kind
 FAULTS_SHOWN = 50
 
 Job = TypeVar("Job")
-
-
-def stamp(example: Example) -> str:
-    """Return text that changes whenever an example's pixels may have."""
-    files = [example.path, *([example.mask] if example.mask else [])]
-    return repr([example.box, *((str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files)])
+Marks = tuple[list[Box], bool]  # the lesion boxes, and whether the mask is a label map
 
 
 def cached_array(
@@ -39,8 +34,8 @@ def cached_array(
 ) -> Grey:
     """Return a memory map with one entry for each job, making in workers those not yet there."""
     folder.mkdir(parents=True, exist_ok=True)
-    name = hashlib.sha256(repr([key, [stamp(example) for example, _ in jobs]]).encode()).hexdigest()
-    array_file = folder / f"{name[:16]}.npy"
+    name = digest([key, pixel_identities([example for example, _ in jobs])])
+    array_file = folder / f"images-{name}.npy"
     with FileLock(array_file.with_suffix(".lock")):  # every process of a run comes here at once
         _fill(array_file, jobs, make, shape)
     return open_memmap(array_file, "r")
@@ -84,22 +79,29 @@ def prepared_images(
     boxes: dict[Path, list[Box]] | None = None,
 ) -> Grey:
     """Return [examples, layers, size, size]: the image and, if `boxes` is given, its lesions."""
-    jobs = [(e, None if boxes is None else boxes.get(e.path, [])) for e in examples]
+    label_maps = label_maps_among(e.mask for e in examples if boxes is not None)
+    jobs = [
+        (e, None if boxes is None else (boxes.get(e.path, []), e.mask in label_maps))
+        for e in examples
+    ]
     key = repr([kind, settings, [lesions for _, lesions in jobs]])
     make = partial(_layers, kind=kind, settings=settings)
     shape = (1 if boxes is None else 2, settings.size, settings.size)
     return cached_array(folder, key, jobs, make, shape)
 
 
-def _layers(job: tuple[Example, list[Box] | None], kind: Kind, settings: Preprocessing) -> Grey:
-    example, boxes = job
+def _layers(job: tuple[Example, Marks | None], kind: Kind, settings: Preprocessing) -> Grey:
+    example, marks = job
     study = example.open(kind)
     if study.kind != kind:
         raise DataError(f"it is of the kind {study.kind}, but the recipe is for {kind}.")
     grey, full_shape = read_grey(study, settings)
     image = prepare(grey, settings, study.box)
-    if boxes is None:
+    if marks is None:
         return image.pixels[None]
-    lesions = lesion_mask(example.mask, boxes, full_shape).astype(np.uint8) * 255
+    boxes, label_map = marks
+    lesions = (
+        lesion_mask(example.mask, boxes, full_shape, label_map=label_map).astype(np.uint8) * 255
+    )
     crop = Box(*(round(edge) for edge in np.multiply(image.region, full_shape[::-1] * 2)))
     return np.stack([image.pixels, prepare(lesions, settings, crop).pixels])

@@ -25,6 +25,7 @@ class StageState(BaseModel):
     losses: list[float] = []  # of the steps since the last validation
     history: list[Validation] = []
     best_step: int | None = None
+    scaler: dict[str, int | float] = {}  # the loss scale of float16 training
     finished: bool = False
 
 

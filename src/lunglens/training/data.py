@@ -17,24 +17,34 @@ from lunglens.datasets import (
     with_folds,
     with_splits,
 )
+from lunglens.datasets.fingerprint import digest, identity, seen_by
+from lunglens.datasets.splits import SPELLINGS, patient_groups, repeats
 from lunglens.errors import DataError
+from lunglens.models.folder import ModelFolder
 from lunglens.study import Box
+from lunglens.training.lineage import model_identity, open_parents
 from lunglens.training.recipe import DataPart, Recipe, Stage
 
 HELD_OUT_ORDER = ("train", "val", "calibration", "test")
 
 Pairs = Sequence[tuple[int, int]]
+Row = dict[str, str]  # of the split that a run has stored
 
 
 @dataclass
 class TrainingSet:
-    """The examples of all stages in one list; the other lists run beside it."""
+    """The examples of all stages in one list; `stages` and `parts` run beside it."""
 
     examples: list[Example] = field(default_factory=list)
     stages: list[str] = field(default_factory=list)
     parts: list[DataPart] = field(default_factory=list)
     boxes: dict[Path, list[Box]] = field(default_factory=dict)
+    set_aside: list[Example] = field(default_factory=list)  # the test split, if there are folds
+    parents: list[ModelFolder] = field(default_factory=list)
+    inherited: set[int] = field(default_factory=set)  # of patients that a parent learned from
+    identity: str = ""  # a hash of all that training reads of the data and of the parents
     notes: list[str] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)  # for the card
 
     def indices(self, stage: str | None = None, *splits: Split) -> list[int]:
         """Return the positions of a stage's examples, or of all stages', in the given splits."""
@@ -43,6 +53,24 @@ class TrainingSet:
             for index, example in enumerate(self.examples)
             if stage in (None, self.stages[index]) and (not splits or example.split in splits)
         ]
+
+    def unseen(self, *splits: Split) -> list[int]:
+        """Return the last stage's positions in these splits that may calibrate or be reported."""
+        return [i for i in self.indices(self.target, *splits) if i not in self.inherited]
+
+    def calibrating(self, indices: Iterable[int]) -> list[int]:
+        return [index for index in indices if self.parts[index].use != "training"]
+
+    def mark_inherited(self, copies: Pairs = ()) -> str | None:
+        """Find the patients that a parent learned from, and return a note if there are any."""
+        everyone = [*self.examples, *self.set_aside]
+        self.inherited = seen_by([parent.path for parent in self.parents], everyone, copies)
+        if count := len(self.inherited.intersection(self.indices(self.target))):
+            return (
+                f"{count:,} studies are of patients that a parent, teacher or member learned from. "
+                "They neither calibrate this model nor count in its results."
+            )
+        return None
 
     def at(self, indices: Iterable[int]) -> list[Example]:
         return [self.examples[index] for index in indices]
@@ -56,7 +84,7 @@ def gather(recipe: Recipe, data: Path) -> TrainingSet:
     """Load what each stage names, with its filters applied."""
     load = cache(load_dataset)
     folder = data.parent if data.is_file() else data
-    gathered, datasets = TrainingSet(), []
+    gathered, datasets = TrainingSet(parents=open_parents(recipe)), []
     for name, stage in recipe.active_stages.items():
         for part in stage.data:
             dataset = load(folder / part.path if part.path else data, kind=recipe.kind)
@@ -70,7 +98,17 @@ def gather(recipe: Recipe, data: Path) -> TrainingSet:
             if part.boxes:
                 gathered.boxes |= load_boxes(folder / part.boxes)
     gathered.examples = join_datasets(datasets).examples
-    return gathered
+    # Joining puts folder names into ids, and those may change; who shares an id may not.
+    gathered.identity = digest(
+        [
+            [identity(dataset.examples) for dataset in datasets],
+            repeats(example.patient for example in gathered.examples),
+            repeats(example.source for example in gathered.examples),
+            [gathered.boxes.get(example.path) for example in gathered.examples],
+            list(map(model_identity, gathered.parents)),
+        ]
+    )
+    return _without_test_split(gathered) if recipe.folds else gathered
 
 
 def _selected(examples: list[Example], part: DataPart) -> list[Example]:
@@ -90,26 +128,74 @@ def _selected(examples: list[Example], part: DataPart) -> list[Example]:
     return examples
 
 
-def assign_splits(data: TrainingSet, recipe: Recipe, copies: Pairs) -> None:
+def assign_splits(
+    data: TrainingSet, recipe: Recipe, copies: Pairs, stored: list[Row], folds: list[Row]
+) -> None:
     """Split the last stage's examples; in earlier stages a patient takes the same side.
 
     `copies` pairs up images that are the same, which a split that is made here keeps together.
+    A run that resumes keeps its `stored` split, and a fold model the `folds` of its run.
     """
-    first = data.stages.index(data.target)
+    first, before = data.stages.index(data.target), data.examples
     own = [(a - first, b - first) for a, b in copies if min(a, b) >= first]
-    given = data.examples[first:]
-    target = _split_target(given, recipe.target, recipe, own)
+    given = target = before[first:]
+    if recipe.folds and len(folds) == len(given):
+        target = [replace(e, fold=int(row["fold"])) for e, row in zip(given, folds, strict=True)]
+    target = _split_target(target, recipe.target, recipe, own)
     target = [
         replace(e, split="calibration") if part.use == "calibration" and e.split != "test" else e
         for e, part in zip(target, data.parts[first:], strict=True)
     ]
-    moved = {new.patient: new.split for old, new in zip(given, target, strict=True) if old != new}
-    earlier = [replace(e, split=moved.get(e.patient, e.split)) for e in data.examples[:first]]
-    if earlier:
+    if earlier := _following(before[:first], given, target):
         joined = with_splits([*earlier, *target], seed=recipe.seed, together=copies)
         earlier = joined[:first]
         target = target if recipe.folds else joined[first:]
     data.examples = [*earlier, *target]
+    if recipe.without:
+        _hold_out_source(data, recipe.without, copies)
+    if recipe.drop_leaks:
+        _drop_leaks(data, copies)
+    _release_inherited(data, recipe, before, copies)
+    if len(stored) == len(target):
+        made = data.examples[first:]
+        kept = [
+            replace(e, split=SPELLINGS.get(r["split"])) for e, r in zip(made, stored, strict=True)
+        ]
+        data.examples = [*_following(data.examples[:first], made, kept), *kept]
+
+
+def _following(earlier: list[Example], old: list[Example], new: list[Example]) -> list[Example]:
+    """Move earlier stages' examples to wherever their patient has moved in the last stage."""
+    moved = {now.patient: now.split for then, now in zip(old, new, strict=True) if then != now}
+    return [replace(e, split=moved.get(e.patient, e.split)) for e in earlier]
+
+
+def _hold_out_source(data: TrainingSet, source: str, copies: Pairs) -> None:
+    """Hold a source out of every stage, with its patients' other images and any copies."""
+    own = {example.path for example in of_source(data.examples, source)}
+    for group in patient_groups(data.examples, copies):
+        if any(example.path in own for example in data.at(group)):
+            for index in group:
+                data.examples[index] = replace(data.examples[index], split="test")
+
+
+def _release_inherited(
+    data: TrainingSet, recipe: Recipe, given: list[Example], copies: Pairs
+) -> None:
+    """Take the patients that a parent learned from out of the held-out splits.
+
+    They train instead, unless the user held them out. A `val` that picks checkpoints keeps them.
+    """
+    if note := data.mark_inherited(copies):
+        data.notes.append(note)
+    stay = ("train", None, *(["val"] if recipe.selects_on_validation else []))
+    for index, example in enumerate(data.examples):
+        if index in data.inherited and example.split not in stay:
+            trains = (
+                given[index].split in ("train", None) and data.parts[index].use != "calibration"
+            )
+            trains = trains and not (recipe.without and example.split == "test")
+            data.examples[index] = replace(example, split="train" if trains else None)
 
 
 def _split_target(
@@ -144,11 +230,7 @@ def _split_by_fold(examples: list[Example], recipe: Recipe, copies: Pairs) -> li
     held: dict[int | None, Split] = {recipe.fold: "test"}
     if recipe.target.selects_on_validation:
         held[0 if recipe.fold is None else (recipe.fold + 1) % recipe.folds] = "val"
-    left_out = {e.patient for e in of_source(folded, recipe.without)} if recipe.without else ()
-    return [
-        replace(e, split="test" if e.patient in left_out else held.get(e.fold, "train"))
-        for e in folded
-    ]
+    return [replace(e, split=held.get(e.fold, "train")) for e in folded]
 
 
 def of_source(examples: Sequence[Example], source: str) -> list[Example]:
@@ -160,7 +242,7 @@ def of_source(examples: Sequence[Example], source: str) -> list[Example]:
     return own
 
 
-def drop_leaks(data: TrainingSet, copies: Pairs) -> None:
+def _drop_leaks(data: TrainingSet, copies: Pairs) -> None:
     """Keep a patient or image that is on several sides only on the most held-out of them."""
     examples = data.examples
     rank = [HELD_OUT_ORDER.index(example.split) for example in examples]
@@ -170,12 +252,13 @@ def drop_leaks(data: TrainingSet, copies: Pairs) -> None:
     data.notes.append(f"Left out {len(dropped):,} studies whose patient or image is held out too.")
 
 
-def without_test_split(data: TrainingSet) -> TrainingSet:
+def _without_test_split(data: TrainingSet) -> TrainingSet:
     """Return the set without its given test split, which cross-validation must not learn from."""
     kept = [index for index, example in enumerate(data.examples) if example.split != "test"]
     return replace(
         data,
         examples=data.at(kept),
+        set_aside=data.at(data.indices(data.target, "test")),
         stages=[data.stages[index] for index in kept],
         parts=[data.parts[index] for index in kept],
     )

@@ -1,14 +1,16 @@
 """A grid: one recipe run under several settings, compared in one table with intervals."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 from pydantic import Field
 
-from lunglens.errors import UsageError
-from lunglens.evaluation.cross_fitting import joined
+from lunglens.datasets.fingerprint import digest, hashing_once
+from lunglens.errors import DataError, UsageError
+from lunglens.evaluation.cross_validation import cross_validate
 from lunglens.evaluation.key_figures import against_rest, key_figures
 from lunglens.evaluation.predictions import Predictions
 from lunglens.metrics import Estimate, share
@@ -37,11 +39,12 @@ class Grid(Strict):
     set: dict[str, Any] = {}
     # Choose settings on `val`. With `folds`, each fold is scored by the model that held it out.
     split: Literal["val", "test"] = "val"
-    published: str = "published"  # the heading of the rows' published figures
+    published: str = "published"  # the heading of the rows' published metrics
     roc_of: str | None = None  # a label: adds the rates of an ROC curve whose points are the rows
     rows: list[Row] = Field(min_length=1)
 
 
+@hashing_once()
 def run_grid(
     name: str | Path, data: Path, out: Path, settings: Mapping[str, Any], base: str | None = None
 ) -> pd.DataFrame | None:
@@ -57,19 +60,28 @@ def run_grid(
         )
 
     lines, is_first = [], True
-    scores: dict[str, Scores] = {}
+    predictions: Predictions | None
+    scores: dict[Path, Scores | None] = {}
+
+    def folder(recipe: Recipe) -> Path:
+        return out / "runs" / digest(recipe.learning_settings(list(recipe.stages)[-1]))
+
+    def held_out(recipe: Recipe, fold: int | str | None) -> Predictions | None:
+        nonlocal is_first
+        own, first = (recipe.model_copy(update={"fold": each}) for each in (fold, 0))
+        if (run := folder(own)) not in scores:
+            trained = fit(own, data, run, out, folder(first) if fold != recipe.fold else None)
+            scores[run] = trained.scores("test" if own.folds else grid.split)
+            is_first = trained.fabric.is_global_zero
+        return scored.answers(own) if (scored := scores[run]) else None
+
     for number, (row, recipe) in enumerate(zip(grid.rows, recipes, strict=True), 1):
         say(f"Row {number} of {len(recipes)}: {row.name}")
-        parts = []
-        for each in _runs(recipe):
-            key = run_folder.digest(each.learning_settings(list(each.stages)[-1]))
-            if key not in scores:
-                trained = fit(each, data, out / "runs" / key, shared=out)
-                scores[key] = trained.scores("test" if each.folds else grid.split)
-                is_first = trained.fabric.is_global_zero
-                del trained  # and with it the map of the cache
-            parts.append(scores[key].answers(each))
-        lines.append(_line(row, grid, joined(parts)))
+        if recipe.folds and recipe.fold is None:
+            predictions = cross_validate(partial(held_out, recipe), recipe.folds).out_of_fold
+        elif not (predictions := held_out(recipe, recipe.fold)):
+            raise DataError(f"{row.name}: no {grid.split} study is new to the model's lineage.")
+        lines.append(_line(row, grid, predictions))
     if not is_first:
         return None
     table = pd.DataFrame(lines).dropna(axis="columns", how="all")
@@ -78,19 +90,12 @@ def run_grid(
     return table
 
 
-def _runs(recipe: Recipe) -> Iterator[Recipe]:
-    if recipe.folds and recipe.fold is None:
-        yield from (recipe.model_copy(update={"fold": fold}) for fold in range(recipe.folds))
-    else:
-        yield recipe
-
-
 def _line(row: Row, grid: Grid, predictions: Predictions) -> dict[str, object]:
-    figures = key_figures(predictions)
+    metrics = key_figures(predictions)
     return {
         "setting": row.name,
         "studies": len(predictions.examples),
-        **{name: _with_interval(each) for name, each in figures.items() if name.startswith(SHOWN)},
+        **{name: _with_interval(each) for name, each in metrics.items() if name.startswith(SHOWN)},
         **(_rates(predictions, grid.roc_of) if grid.roc_of else {}),
         grid.published: row.published,
     }
@@ -111,5 +116,5 @@ def _rates(predictions: Predictions, label: str) -> dict[str, str]:
     return {name: _with_interval(rate) for name, rate in rates.items() if rate}
 
 
-def _with_interval(figure: Estimate) -> str:
-    return f"{figure.value:.3f} ({figure.low:.3f} to {figure.high:.3f})"
+def _with_interval(metric: Estimate) -> str:
+    return f"{metric.value:.3f} ({metric.low:.3f} to {metric.high:.3f})"

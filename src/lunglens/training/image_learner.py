@@ -126,7 +126,7 @@ class ImageLearner(Learner):
         if len(methods) < 2 or not indices:
             return methods
         say("Choosing the default heatmap")
-        # A sibling's held-out fold is the validation data of the model that ships.
+        # A held-out fold is the validation data of the model that ships.
         examples = [replace(example, split="val") for example in self.data.at(indices)]
         best = best_map_method(model.path, examples, self.data.boxes)
         return sorted(methods, key=lambda method: method != best)

@@ -108,6 +108,9 @@ class StageRun:
     def _train(self) -> None:
         fabric, state = self.fabric, self.state
         model, optimiser = fabric.setup(self.task, self.optimiser)
+        # Stages share the fabric's scaler. Each starts it afresh, as it would after a restart.
+        precision = fabric.strategy.precision
+        precision.load_state_dict(state.scaler or torch.amp.GradScaler("cpu").state_dict())
         logger = TensorBoardLogger(self.out / "tensorboard", name=self.name, version="")
         interval = math.ceil(self.stage.validate_every_epochs * self.steps_per_epoch)
         saved = clock = time.monotonic()
@@ -203,6 +206,7 @@ class StageRun:
 
     def _save(self) -> None:
         if self.fabric.is_global_zero:
+            self.state.scaler = self.fabric.strategy.precision.state_dict()
             self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
             save_checkpoint(self.checkpoint, self.state, self.task, self.optimiser, self.best)
 

@@ -110,7 +110,6 @@ class Export(Strict):
     map_start: int = Field(default=0, ge=0)
     test_on_card: bool = True
     calibrate: bool = True  # false leaves a paper's own decision rule in force
-    share_starter: bool = False  # point to the starter that a member is, in place of a copy
 
 
 class ScanTraining(Strict):
@@ -137,8 +136,8 @@ class Recipe(Strict):
     drop_leaks: bool = False
     folds: int | None = Field(default=None, ge=3)
     fold: int | None = Field(default=None, ge=0)  # train only the model that holds this fold out
-    leave_out: list[str] = []  # sources; for each, a sibling learns from all of the others
-    without: str | None = None  # train only the sibling that leaves this source out
+    leave_out: list[str] = []  # sources; for each, a model learns from all of the others
+    without: str | None = None  # train only the model that leaves this source out
     preprocessing: Preprocessing = Preprocessing()
     architecture: Architecture = Architecture()
     augmentation: Augmentation = Augmentation()
@@ -176,6 +175,15 @@ class Recipe(Strict):
         ]
         settings = self.model_dump(mode="json", exclude=set(AFTER_TRAINING), exclude_defaults=True)
         return settings | {"stages": stages}
+
+    def weight_settings(self, through: str | None = None) -> dict[str, object]:
+        """Return those settings without the paths of other models, which are known by content."""
+        stages = {
+            name: stage.model_copy(update={"teacher": stage.teacher and "*"})
+            for name, stage in self.stages.items()
+        }
+        nameless = self.model_copy(update={"start_from": self.start_from and "*", "stages": stages})
+        return nameless.learning_settings(through or list(self.stages)[-1])
 
 
 AFTER_TRAINING = ("name", "description", "hardware", "export", "card", "scan", "leave_out")

@@ -8,22 +8,20 @@ from lightning.fabric import Fabric
 
 from lunglens.audit.leaks import require_no_leaks, same_image_pairs
 from lunglens.datasets import Split, canonical_label, class_names, label_mask, write_manifest
+from lunglens.datasets.fingerprint import digest, hashing_once
 from lunglens.errors import DataError, UsageError
+from lunglens.evaluation import predictions
+from lunglens.evaluation.cross_validation import calibrated, cross_validate
 from lunglens.evaluation.predictions import Predictions
 from lunglens.models.folder import ModelFolder
+from lunglens.models.map_method import MapMethod
 from lunglens.progress import say
-from lunglens.training import combining, run_folder
+from lunglens.training import ensemble, migration, run_folder
 from lunglens.training.curves import write_curves
-from lunglens.training.data import (
-    TrainingSet,
-    assign_splits,
-    drop_leaks,
-    gather,
-    of_source,
-    without_test_split,
-)
-from lunglens.training.finishing import Siblings, write_model
+from lunglens.training.data import Row, TrainingSet, assign_splits, gather, of_source
+from lunglens.training.export import write_fold_model, write_model
 from lunglens.training.image_learner import ImageLearner
+from lunglens.training.lineage import is_new_source, pretrained_identity
 from lunglens.training.loop import StageRun, launch, predict
 from lunglens.training.recipe import Recipe
 from lunglens.training.scan_learners import AdleastLearner, CcatLearner
@@ -62,72 +60,103 @@ class Trained:
     task: Task  # of the last stage
     fabric: Fabric
 
-    def scores(self, split: Split) -> Scores:
+    def scores(self, split: Split) -> Scores | None:
+        """Score those of a split's patients that are new to the network's lineage, if any are."""
         learner, data = self.learner, self.learner.data
-        if not (indices := data.indices(data.target, split)):
-            raise DataError(f"the data has no {split} split to score.")
+        if not (indices := data.unseen(split)):
+            return None
         self.task.finished = True
         outputs = predict(self.fabric, self.task, indices, learner.recipe.target.batch_size)
         return Scores(data, learner.labels, learner.cache, indices, outputs)
 
 
+@hashing_once()
 def train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
     """Train or resume, and write `out`/model. Of several processes, only the first returns it.
 
     With `folds`, the model learns from all folds. It is calibrated and measured on the answers
-    of one sibling for each fold, which did not see that fold.
+    of one model for each fold, which did not see that fold.
     """
-    make = combining.combine if recipe.method in combining.METHODS else _train
+    make = ensemble.combine if recipe.method in ensemble.METHODS else _train
     if model := make(recipe, data, out):
         run_folder.clear_cache(out)
     return model
 
 
 def _train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
-    if recipe.leave_out:  # a wrong name is reported before the long work
-        examples = gather(recipe, data).examples
-        for source in recipe.leave_out:
-            of_source(examples, source)
+    sources = _new_sources(recipe, gather(recipe, data)) if recipe.leave_out else []
     trained = fit(recipe, data, out)
-    siblings = Siblings()
+    is_first, folds = trained.fabric.is_global_zero, None
+    map_order: list[MapMethod] = []
+
+    def fitted(key: int | str) -> Learner:
+        setting = "fold" if isinstance(key, int) else "without"
+        say(f"The fold model with {setting}={key}")
+        folder = run_folder.held_out_folder(out, key)
+        return fit(recipe.model_copy(update={setting: key}), data, folder, out, out).learner
+
+    def held_out(key: int | str) -> Predictions | None:
+        learner = fitted(key)
+        own = learner.data.unseen("test")
+        if not (own := learner.data.calibrating(own) if isinstance(key, int) else own):
+            return None
+        folder = run_folder.held_out_folder(out, key) / run_folder.MODEL
+        model = write_fold_model(learner, folder, [] if map_order else recipe.export.maps)
+        map_order[:] = map_order or learner.map_order(model, own)  # the first fold picks the map
+        return predictions.predict(model, learner.data.at(own), guard=False)
+
     if recipe.folds and recipe.fold is None and recipe.without is None:
-        for held_out in (*range(recipe.folds), *recipe.leave_out):
-            key = "fold" if isinstance(held_out, int) else "without"
-            say(f"The sibling with {key}={held_out}")
-            folder = run_folder.sibling_folder(out, held_out)
-            sibling = fit(recipe.model_copy(update={key: held_out}), data, folder, shared=out)
-            if sibling.fabric.is_global_zero:
-                siblings.add(sibling.learner, folder / run_folder.MODEL)
-    if not trained.fabric.is_global_zero:
+        if is_first:
+            fit_rule = calibrated if recipe.export.calibrate else None
+            folds = cross_validate(held_out, recipe.folds, sources, fit_rule)
+        else:
+            for key in (*range(recipe.folds), *sources):
+                fitted(key)
+    if not is_first:
         return None
-    return write_model(trained.learner, out / run_folder.MODEL, siblings)
+    return write_model(trained.learner, out / run_folder.MODEL, folds, map_order)
 
 
-def fit(recipe: Recipe, data: Path, out: Path, shared: Path | None = None) -> Trained:
-    """Run every stage. Runs that name one `shared` folder reuse its images and finished stages."""
+def _new_sources(recipe: Recipe, data: TrainingSet) -> list[str]:
+    for source in recipe.leave_out:  # a wrong name is reported before the long work
+        of_source(data.at(data.indices(data.target)), source)
+    return [each for each in recipe.leave_out if is_new_source(each, data.parents, data.examples)]
+
+
+@hashing_once()
+def fit(
+    recipe: Recipe, data: Path, out: Path, shared: Path | None = None, folds_of: Path | None = None
+) -> Trained:
+    """Run every stage. Runs that name one `shared` folder reuse its images and finished stages.
+
+    `folds_of` names the run whose folds this one takes.
+    """
     if recipe.method not in LEARNERS:
         raise UsageError(f"{recipe.name} is made of trained models; use `lunglens train`.")
     store = shared or out
     examples = gather(recipe, data)
-    if recipe.folds:
-        examples = without_test_split(examples)
     learner = LEARNERS[recipe.method](
         recipe, examples, _labels(recipe, examples), store / run_folder.CACHE
     )
-    run_folder.claim(out, recipe, examples)
-    _split_and_check(learner)
+    earlier = migration.migrated(run_folder.read_run(out), learner, out)
+    record = run_folder.claim(out, recipe, examples, earlier)
+    examples.limits += migration.limits_of(record)
+    _split_and_check(learner, run_folder.read_split(out), run_folder.read_split(folds_of or out))
     fabric = launch(recipe.hardware)
     if fabric.is_global_zero:
-        for note in examples.notes:
+        for note in (*examples.notes, *examples.limits):
             say(note)
         write_manifest(examples.at(examples.indices(examples.target)), out / run_folder.SPLIT)
 
-    history, data_digest = {}, run_folder.data_digest(examples)
+    history, split = {}, digest([(each.split, each.fold) for each in examples.examples])
     for name in recipe.active_stages:
         torch.manual_seed(recipe.seed)
-        task = learner.task(name)
-        key = run_folder.digest([recipe.learning_settings(name), data_digest])
+        task = learner.task(name)  # which downloads the pretrained weights
+        origin = [recipe.weight_settings(name), pretrained_identity(recipe)]
+        key = digest([origin, examples.identity, split])
         checkpoint = store / run_folder.CHECKPOINTS / f"{key}.safetensors"
+        if migration.UNVERIFIED in record:
+            migration.adopt_checkpoint(checkpoint, learner, name)
         history[name] = StageRun(fabric, task, recipe, name, out, checkpoint).run().history
         if fabric.is_global_zero:
             write_curves(history, out)
@@ -146,12 +175,10 @@ def _labels(recipe: Recipe, data: TrainingSet) -> list[str]:
     return labels
 
 
-def _split_and_check(learner: Learner) -> None:
+def _split_and_check(learner: Learner, stored: list[Row], folds: list[Row]) -> None:
     data, recipe = learner.data, learner.recipe
     if not recipe.drop_leaks:
         require_no_leaks(data.examples, [])  # quick, so before any image is decoded
     copies = same_image_pairs(data.examples, learner.prepare())
-    assign_splits(data, recipe, copies)
-    if recipe.drop_leaks:
-        drop_leaks(data, copies)
+    assign_splits(data, recipe, copies, stored, folds)
     require_no_leaks(data.examples, copies)

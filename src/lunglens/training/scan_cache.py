@@ -10,6 +10,7 @@ from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
 from lunglens.datasets import Example
+from lunglens.datasets.fingerprint import digest, pixel_identities
 from lunglens.decide.scan_rules import ScanRule
 from lunglens.decide.slices import Indices
 from lunglens.errors import DataError, LungLensError
@@ -18,8 +19,7 @@ from lunglens.preprocess import Grey, Preprocessing
 from lunglens.progress import with_progress
 from lunglens.screening.scan_inputs import SlicesJob, decoded_slices, depths_of
 from lunglens.storage import write_atomically
-from lunglens.training.cache import FAULTS_SHOWN, stamp
-from lunglens.training.run_folder import digest
+from lunglens.training.cache import FAULTS_SHOWN
 
 
 class Stack(NamedTuple):
@@ -44,7 +44,7 @@ def prepared_scans(
 ) -> list[Stack]:
     """Return each example's slices, decoding in workers those that are not yet in the folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    files = [folder / f"scan-{digest([settings, stamp(each)])}.npy" for each in examples]
+    files = [folder / f"scan-{digest([settings, each])}.npy" for each in pixel_identities(examples)]
     missing = {file: each for each, file in zip(examples, files, strict=True) if not file.exists()}
     if missing:
         with Workers() as workers:

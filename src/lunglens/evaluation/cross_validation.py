@@ -1,0 +1,101 @@
+"""Cross-validation by patient, for a network, a pooled model, an ensemble and a grid alike."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.model_selection import PredefinedSplit
+
+from lunglens.datasets import Example
+from lunglens.decide.calibration import Calibration
+from lunglens.decide.fitting import fit_calibration
+from lunglens.decide.scan_rules import ScanRule, pool
+from lunglens.decide.verdict import verdict
+from lunglens.errors import DataError
+from lunglens.evaluation.card import figures_of, left_out_title
+from lunglens.evaluation.predictions import Answer, Predictions
+from lunglens.models.spec import Figure
+
+
+class Rule(NamedTuple):
+    """What is fitted on held-out logits. With `scan`, a study has a row of them for each slice."""
+
+    calibration: Calibration
+    scan: ScanRule | None = None
+
+    def applied(self, predictions: Predictions) -> Predictions:
+        labels = predictions.labels
+
+        def decided(answer: Answer) -> Answer:
+            if answer.logits is None:
+                return answer
+            logits = pool(answer.logits, labels, self.scan).logits if self.scan else answer.logits
+            new = verdict(logits, labels, self.calibration)
+            return answer._replace(
+                status=new.status,
+                most_likely=new.most_likely,
+                possible=new.possible,
+                scores=list(new.probabilities.values()),
+                are_probabilities=True,
+                reason=new.reason,
+                logits=logits.astype(np.float32),
+            )
+
+        return replace(predictions, answers=list(map(decided, predictions.answers)))
+
+
+class CrossValidation(NamedTuple):
+    rule: Rule | None  # fitted on all folds
+    out_of_fold: Predictions
+    by_source: Mapping[str, Predictions]
+
+    def metrics(self) -> list[Figure]:
+        titled = {left_out_title(source): each for source, each in self.by_source.items()}
+        parts = {"cross-validation": self.out_of_fold} | titled
+        return [metric for title, each in parts.items() for metric in figures_of(each, title)]
+
+
+def calibrated(predictions: Predictions) -> Rule:
+    return Rule(fit_calibration(predictions.for_fitting()))
+
+
+def cross_validate(
+    held_out: Callable[[int | str], Predictions | None],
+    folds: int,
+    sources: Sequence[str] = (),
+    fit: Callable[[Predictions], Rule] | None = None,
+) -> CrossValidation:
+    """Answer for each patient with weights, and a rule, that were fitted without them.
+
+    `held_out` returns the predictions on a fold or source by the model that never learned from
+    it, or None if nothing of it is new to that model. `fit` sees only the other patients.
+    """
+    parts = [part for fold in range(folds) if (part := held_out(fold))]
+    if len(parts) < 2:
+        raise DataError("too few patients are new to the models it comes from to cross-validate.")
+    everyone = joined(parts)
+    by_source = {source: part for source in sources if (part := held_out(source))}
+    if fit is None:
+        return CrossValidation(None, everyone, by_source)
+    splitter = PredefinedSplit([fold for fold, part in enumerate(parts) for _ in part.examples])
+    out_of_fold = joined(
+        [fit(everyone.where(rest)).applied(everyone.where(own)) for rest, own in splitter.split()]
+    )
+    for source, part in by_source.items():
+        others = _other_patients(everyone.examples, part.examples)
+        by_source[source] = fit(everyone.where(others)).applied(part)
+    return CrossValidation(fit(everyone), out_of_fold, by_source)
+
+
+def joined(parts: Sequence[Predictions]) -> Predictions:
+    return replace(
+        parts[0],
+        examples=[example for part in parts for example in part.examples],
+        answers=[answer for part in parts for answer in part.answers],
+    )
+
+
+def _other_patients(everyone: Sequence[Example], own: Sequence[Example]) -> list[int]:
+    patients = {example.patient for example in own}
+    return [index for index, example in enumerate(everyone) if example.patient not in patients]
