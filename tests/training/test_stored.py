@@ -9,15 +9,19 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from lunglens.datasets import load_dataset, write_manifest
+from lunglens.datasets import Example, load_dataset, write_manifest
 from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.errors import UsageError
 from lunglens.preprocess import Preprocessing
+from lunglens.training import migration
 from lunglens.training.cache import prepared_images
+from lunglens.training.data import TrainingSet
 from lunglens.training.loop import StageRun
 from lunglens.training.recipe_files import load_recipe
 from lunglens.training.run import fit, train
 from lunglens.training.run_folder import FORMAT_VERSION
+from lunglens.training.scan_cache import prepared_scans
+from lunglens.training.scan_learners import CcatLearner
 from tests import phantoms
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -75,9 +79,8 @@ def leave_model(run, data):
 
 
 def leave_cache(run, data):
-    layers = prepared_images(
-        data.parent, load_dataset(data).examples, "xray", Preprocessing(size=32)
-    )
+    both_stages = load_dataset(data).examples * 2
+    layers = prepared_images(data.parent, both_stages, "xray", Preprocessing(size=32))
     (run / "cache").mkdir()
     np.save(run / "cache/0123456789abcdef.npy", layers)
     (run / "cache/0123456789abcdef.done").write_bytes(bytes([1] * len(layers)))
@@ -113,6 +116,23 @@ def test_version_1_is_held_against_what_it_left_and_owns_up_to_the_rest(
     change_image(data)
     with pytest.raises(UsageError, match="other data"):
         resume()
+
+
+def test_a_stopped_version_1_run_on_scans_is_held_against_its_cached_slices(tmp_path):
+    def write_scan(seed):
+        return phantoms.write_slice_pictures(tmp_path / "scan", phantoms.ct(6, 48, seed=seed))
+
+    def fits():
+        data = TrainingSet(examples=[Example(path=tmp_path / "scan")])
+        return migration._fits_cache(CcatLearner(recipe, data, [], tmp_path))
+
+    recipe = load_recipe("ccat", {"size": 32})
+    (stack,) = prepared_scans(tmp_path, [Example(path=write_scan(0))], recipe.preprocessing)
+    assert fits() is None
+    shutil.copy(stack.file, tmp_path / "scan-0123456789abcdef.npy")
+    assert fits() is True
+    write_scan(1)
+    assert fits() is False
 
 
 def test_the_card_of_a_migrated_run_says_what_was_not_verified(run, tmp_path):

@@ -4,6 +4,7 @@ Such a run is held against all that it left behind: its split, its models' finge
 cached pixels. What none of these covers is recorded as unverified, and the card says so.
 """
 
+import hashlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,14 +12,16 @@ import numpy as np
 
 from lunglens.datasets.fingerprint import content_hashes, digest, read_fingerprints
 from lunglens.datasets.splits import repeats
+from lunglens.preprocess import Grey
 from lunglens.training import run_folder
 from lunglens.training.data import Row, TrainingSet
 from lunglens.training.image_learner import ImageLearner
 from lunglens.training.run_folder import Record
+from lunglens.training.scan_learners import ScanLearner
 from lunglens.training.task import Learner
 
 UNVERIFIED = "unverified"  # only the record of a migrated run has this key
-OLD_CACHE = "[0-9a-f]" * 16 + ".npy"
+OLD_CACHE = "[0-9a-f]" * 16
 
 
 def migrated(record: Record | None, learner: Learner, out: Path) -> Record | None:
@@ -103,11 +106,20 @@ def _fits_fingerprints(data: TrainingSet, rows: list[Row], out: Path) -> bool | 
 
 def _fits_cache(learner: Learner) -> bool | None:
     """A run that was stopped still holds the pixels that it learned from. None if it does not."""
-    files = [file for file in learner.cache.glob(OLD_CACHE) if file.with_suffix(".done").exists()]
-    whole = [file for file in files if all(file.with_suffix(".done").read_bytes())]
+    if isinstance(learner, ScanLearner):
+        scans = {
+            _hash(np.load(file)["pixels"]) for file in learner.cache.glob(f"scan-{OLD_CACHE}.npy")
+        }
+        if scans:
+            return all(_hash(np.load(stack.file)["pixels"]) in scans for stack in learner.stacks)
+    whole = [file for file in learner.cache.glob(f"{OLD_CACHE}.done") if all(file.read_bytes())]
     if not (whole and isinstance(learner, ImageLearner)):
         return None
     learner.prepare()
-    arrays = (np.load(file, mmap_mode="r") for file in whole)
+    arrays = (np.load(file.with_suffix(".npy"), mmap_mode="r") for file in whole)
     alike = [array for array in arrays if array.shape == learner.layers.shape]
     return any(all(map(np.array_equal, old, learner.layers)) for old in alike) if alike else None
+
+
+def _hash(pixels: Grey) -> bytes:
+    return hashlib.sha256(pixels.tobytes()).digest()

@@ -20,7 +20,9 @@ MODEL, CHECKPOINTS, CACHE = "model", "checkpoints", "cache"
 FOLDS, SOURCES = "folds", "sources"
 SPLIT, HISTORY, CURVES = "split.csv", "history.csv", "curves.png"
 # Prepared images and scans, their locks, and any that a killed run left half written.
-CACHED_FILE = re.compile(r"\.?(scan-|images-)?[0-9a-f]{16}\.(npy|done|lock)(\.\w+\.partial)?")
+CACHED_FILE = re.compile(
+    r"\.?(scan-|slices-|images-)?[0-9a-f]{16}\.(npy|done|lock)(\.\w+\.partial)?"
+)
 
 Record = dict[str, Any]
 

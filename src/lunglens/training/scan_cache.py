@@ -44,7 +44,9 @@ def prepared_scans(
 ) -> list[Stack]:
     """Return each example's slices, decoding in workers those that are not yet in the folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    files = [folder / f"scan-{digest([settings, each])}.npy" for each in pixel_identities(examples)]
+    files = [
+        folder / f"slices-{digest([settings, each])}.npy" for each in pixel_identities(examples)
+    ]
     missing = {file: each for each, file in zip(examples, files, strict=True) if not file.exists()}
     if missing:
         with Workers() as workers:
