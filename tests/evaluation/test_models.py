@@ -102,7 +102,7 @@ def test_calibrate_uses_no_barred_study_and_is_remembered(run, model, examples, 
     figures = evaluate(out, data, Options(split="val", heatmap_images=0)).figures
     assert figures.overlap.calibration == 48 - 4
     assert figures.key_figures["True label ruled out"].value <= 0.05
-    assert figures.key_figures["Normal, called normal"].value > 0.7
+    assert figures.triage.not_clear.specificity.value > 0.7
     assert run("calibrate", model, data, "--out", out)[0] == 2
 
 
@@ -140,7 +140,7 @@ def test_a_card_has_figures_for_each_source(model, examples):
         area = figures[data, "AUROC, ill against normal"]
         assert (area.value, area.count) == (1, count)
         assert area.low < 1
-        assert figures[data, "Ill, called normal"].count == count / 2
+        assert figures[data, "Sensitivity, not clear"].count == count / 2
 
 
 def test_blanking_rewards_a_map_that_shows_what_was_used():

@@ -12,12 +12,13 @@ from lunglens.datasets.splits import SPELLINGS
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation import summary
 from lunglens.evaluation.calibrating import FINGERPRINT_FOLDER
-from lunglens.evaluation.heatmaps import BLANKING_IMAGES, MapFigures, judge_heatmaps
-from lunglens.evaluation.key_figures import key_figures
+from lunglens.evaluation.heatmaps import BLANKING_IMAGES, MapMetrics, judge_heatmaps
+from lunglens.evaluation.key_metrics import key_metrics
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
 from lunglens.evaluation.subgroups import subgroup_columns, subgroups
 from lunglens.evaluation.summary import Evaluation, Overlap
 from lunglens.evaluation.tables import read_predictions
+from lunglens.evaluation.triage import triage
 from lunglens.metrics import FEW_PATIENTS
 from lunglens.models.folder import ModelFolder, open_model, starter_names
 
@@ -89,7 +90,7 @@ def evaluate(
     warnings = [*(dataset.notes if dataset else ()), *_warnings(predictions, met, split, everyone)]
     if rival:
         warnings += _overlap_warnings(theirs.name, _overlap(theirs, everyone))
-    heatmaps: dict[str, MapFigures] = {}
+    heatmaps: dict[str, MapMetrics] = {}
     folder = predictions.model
     if folder and folder.spec.map_methods and folder.spec.kind != "ct-scan":
         screened = predictions.where(np.flatnonzero(predictions.answered)).examples
@@ -108,7 +109,8 @@ def evaluate(
         statuses=summary.count_statuses(predictions),
         warnings=warnings,
         overlap=met,
-        key_figures=key_figures(predictions),
+        key_figures=key_metrics(predictions),
+        triage=triage(predictions),
         by_image=summary.forced_choice(predictions),
         by_patient=summary.forced_choice(predictions.by_patient()),
         with_abstention=summary.abstention(predictions),

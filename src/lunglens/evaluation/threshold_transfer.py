@@ -64,7 +64,7 @@ def transfer(scored: Scored, calibration: Calibration) -> Transfer:
         named = " or ".join(group.labels)
         results.append(Figure(name=f"Ruled out, of {named}", data=DATA, **share.model_dump()))
         weights, count = metrics.patient_weights(patients), scored.count_patients(own)
-        if (misses := weights @ missed) <= allowed * count + ROUNDING:
+        if (misses := float(weights @ missed)) <= allowed * count + ROUNDING:
             continue
         threshold, outcome = 0.0, "that is never ruled out"
         if bdtrc(round(misses) - 1, count, allowed) >= SIGNIFICANCE:

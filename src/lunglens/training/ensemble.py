@@ -12,7 +12,7 @@ from lunglens.datasets.fingerprint import seen_by
 from lunglens.decide.scan_rules import ScanRule
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.cross_validation import cross_validate
-from lunglens.evaluation.key_figures import ACCURACY, MACRO_F1
+from lunglens.evaluation.key_metrics import ACCURACY, MACRO_F1
 from lunglens.evaluation.predictions import Answer, Predictions, predict
 from lunglens.evaluation.threshold_transfer import ABOUT_TRANSFER
 from lunglens.models.folder import SPEC_FILE, ModelFolder, open_model, read_spec, seal

@@ -11,7 +11,7 @@ from pydantic import Field
 from lunglens.datasets.fingerprint import digest, hashing_once
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.cross_validation import cross_validate
-from lunglens.evaluation.key_figures import against_rest, key_figures
+from lunglens.evaluation.key_metrics import against_rest, key_metrics
 from lunglens.evaluation.predictions import Predictions
 from lunglens.metrics import Estimate, share
 from lunglens.models.spec import Strict
@@ -91,7 +91,7 @@ def run_grid(
 
 
 def _line(row: Row, grid: Grid, predictions: Predictions) -> dict[str, object]:
-    metrics = key_figures(predictions)
+    metrics = key_metrics(predictions)
     return {
         "setting": row.name,
         "studies": len(predictions.examples),
