@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from lunglens.geometry import Geometry
     from lunglens.placement import Placement
 
 Kind: TypeAlias = Literal["xray", "ct-slice", "ct-scan"]
@@ -37,15 +38,6 @@ class Decoded(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Geometry:
-    """Where the pixels lie in the body."""
-
-    row_spacing_mm: float
-    column_spacing_mm: float
-    depths_mm: tuple[float, ...] = (0.0,)  # each slice's distance below the first; ascending
-
-
-@dataclass(frozen=True, kw_only=True)
 class DicomOrigin:
     """What DICOM headers say of a study. It holds no patient name or id."""
 
@@ -69,7 +61,7 @@ class Study:
     units: Units
     files: tuple[str, ...]  # one per slice
     decoder: Decoder
-    geometry: Geometry | None = None
+    geometry: "Geometry | None" = None
     origin: DicomOrigin | None = None
     box: Box | None = None  # a crop that a manifest gave
     notes: tuple[str, ...] = ()  # faults that the result must mention, such as a gap

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -13,6 +13,9 @@ from typer import Option
 from lunglens.cli.sources import AsKind, Paths, require_any
 from lunglens.errors import LungLensError, UsageError
 from lunglens.study import LeftOut, Rejected, Study
+
+if TYPE_CHECKING:
+    from lunglens.geometry import Geometry
 
 NOT_ALL_READ = 1
 STYLES = {"study": "green", "refused": "yellow", "error": "red", "left-out": "dim"}
@@ -74,9 +77,15 @@ def _describe(found: Found) -> dict[str, Any]:
             "units": found.units,
             "notes": found.notes,
             "files": found.files,
-            "geometry": found.geometry and asdict(found.geometry),
+            "geometry": found.geometry and _geometry(found.geometry),
         }
     return row | (asdict(found.origin) if found.origin else {})
+
+
+def _geometry(geometry: "Geometry") -> dict[str, Any]:
+    shown = ("row_spacing_mm", "column_spacing_mm", "depths_mm", "frame_of_reference")
+    affine = grid.affine.tolist() if (grid := geometry.grid) else None
+    return {name: getattr(geometry, name) for name in shown} | {"affine": affine}
 
 
 def _with_pictures(found: list[Found], folder: Path, model: str | None) -> Iterator[dict[str, Any]]:

@@ -5,11 +5,11 @@ from itertools import islice, pairwise
 from typing import TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from lunglens.decide.lungs import LEAST_LUNG, Section, share_of_trunk
 from lunglens.decide.slices import survey
+from lunglens.geometry import is_gap
 from lunglens.study import Study
 
 # Decodes the slices at these indices.
@@ -17,7 +17,6 @@ Sections: TypeAlias = Callable[[Sequence[int]], Sequence[Section]]
 
 # Of the lungs' largest section. Routine scans often stop in the last sliver behind the diaphragm.
 MOST_AT_AN_END = 0.15
-GAP_STEPS = 1.5  # a step this many times those on both sides is a gap
 LONGEST_STEP_MM = 15  # the thickest slices in use are 10 mm
 FEWEST_LUNG_SLICES = 12  # without geometry: short adult lungs, at the longest step
 # In whole scans, one slice differs from the next by at most 1.5 times as much as its neighbours do.
@@ -40,7 +39,7 @@ def missing_parts(study: Study, sections: Sections) -> list[str]:
     if not (missing or study.geometry) and around[-1] - around[0] <= FEWEST_LUNG_SLICES:
         missing.append("Part of the lungs is missing: they lie in too few slices.")
     missing = missing or list(islice(_jumps(around, sections), 1))
-    if np.quantile([seen[index].open_rows for index in with_lung], 0.75) > MOST_OPEN_ROWS:
+    if np.quantile([seen[index].open_rows for index in with_lung.tolist()], 0.75) > MOST_OPEN_ROWS:
         missing.append("Part of the lungs is missing: the field of view cuts through them.")
     # A lost file shows as a gap or a cut end, unless slices have no places or every other is lost.
     hidden = gap or not (study.geometry or study.slice_numbers)
@@ -80,21 +79,12 @@ def _stated_gaps(study: Study, around: list[int], sections: Sections) -> Iterato
     steps = np.diff(study.slice_numbers or study.depths)
     if not len(steps):
         return
-    usual = steps.min() if study.unreadable_files else _usual_steps(steps)
     too_long = steps > (LONGEST_STEP_MM if study.geometry else np.inf)
-    gaps = np.flatnonzero(too_long | (steps > GAP_STEPS * usual))
+    gaps = np.flatnonzero(too_long | is_gap(steps, files_lost=bool(study.unreadable_files)))
     for gap in gaps[(gaps >= around[0]) & (gaps < around[-1])].tolist():
         if max(section.lung_share for section in sections([gap, gap + 1])) >= LEAST_LUNG:
             size = f" of {steps[gap]:.3g} mm" if study.geometry else ""
             yield f"Part of the lungs is missing: a gap{size} follows slice {gap + 1}."
-
-
-def _usual_steps(steps: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the longer of the steps that prevail on either side, as a scan may change its step."""
-    reach = 3
-    padded = np.pad(steps, reach, constant_values=np.median(steps))
-    prevailing = np.median(sliding_window_view(padded, reach), axis=1)
-    return np.maximum(prevailing[: len(steps)], prevailing[reach + 1 :])
 
 
 def _jumps(around: list[int], sections: Sections) -> Iterator[str]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lunglens.errors import ReadError
+from lunglens.geometry import Geometry, Grid, Reorientation
 from lunglens.read.dicom_ahead import Ahead
 from lunglens.read.dicom_decoders import CtDecoder, ReslicingDecoder, XrayDecoder
 from lunglens.read.dicom_header import Frame, read_frames
@@ -21,7 +22,6 @@ from lunglens.read.dicom_stacks import (
     directions,
     is_placed,
     parallel_groups,
-    spacing_notes,
     stacks,
 )
 from lunglens.read.dicom_triage import (
@@ -34,10 +34,9 @@ from lunglens.read.dicom_triage import (
     why_refused,
 )
 from lunglens.read.files import COPY_OF, File, Found, Place, failed, or_failed, reading, short_id
-from lunglens.read.limits import check_size
-from lunglens.read.orientation import FEWEST_PLANES, Turn
-from lunglens.read.scans import as_kind
-from lunglens.study import Decoder, Geometry, Kind, LeftOut, Rejected, Study
+from lunglens.read.limits import FEWEST_PLANES, check_size
+from lunglens.read.scans import as_kind, geometry_notes
+from lunglens.study import Decoder, Kind, LeftOut, Rejected, Study
 
 if TYPE_CHECKING:
     from lunglens.isolation import Workers
@@ -158,7 +157,7 @@ def _source(frames: Sequence[Frame]) -> str:
 
 
 def _xray(frames: list[Frame], kind: Kind | None) -> Found:
-    header, spacing = frames[0].header, frames[0].spacing
+    header = frames[0].header
     if is_dose_page(frames[0]):
         return LeftOut(source=header.file.source, reason=DOSE_REPORT)
     if reason := why_refused(header):
@@ -174,17 +173,15 @@ def _xray(frames: list[Frame], kind: Kind | None) -> Found:
         units="display",
         files=(header.file.source,),
         decoder=XrayDecoder(header.file),
-        geometry=_geometry(spacing),
+        geometry=_spacing_only(frames[0]),
         origin=header.origin(),
     )
 
 
-def _geometry(spacing: Sequence[float], depths: Sequence[float] = (0.0,)) -> Geometry | None:
-    if not spacing:
+def _spacing_only(frame: Frame) -> Geometry | None:
+    if not frame.spacing:
         return None
-    return Geometry(
-        row_spacing_mm=spacing[0], column_spacing_mm=spacing[1], depths_mm=tuple(map(float, depths))
-    )
+    return Geometry(row_spacing_mm=frame.spacing[0], column_spacing_mm=frame.spacing[1])
 
 
 def _series_studies(
@@ -231,22 +228,22 @@ def _series_studies(
 
 
 def _group_studies(group: list[Frame], thumbnails: Thumbnails) -> Iterator[Found]:
-    turn = Turn.of(directions(group[0]))
+    reorientation = Reorientation.to_axial(directions(group[0]))
     for stack in stacks(group, thumbnails):
         for copy, original in stack.copies:
             if copy.number == 0:
                 yield from _left_out([copy], f"{COPY_OF} {original.header.file.source}.")
-        if turn.axes[0] != 0 and len(stack.frames) < FEWEST_PLANES:
+        if reorientation.plane_axis and len(stack.frames) < FEWEST_PLANES:
             reason = "These are coronal or sagittal CT images, too few to make axial slices from."
             yield _refused(stack.frames, reason)
         else:
-            yield _placed_study(stack, turn)
+            yield _stack_study(stack, reorientation)
 
 
 def _unplaced_studies(frames: list[Frame], kind: Kind | None) -> Iterator[Found]:
     if len(frames) == 1 or kind == "ct-slice":
         for frame in frames:
-            yield _ct_study([frame], _ct_decoder([frame], None), _geometry(frame.spacing))
+            yield _ct_study([frame], _ct_decoder([frame]), _spacing_only(frame))
     else:
         yield _failed(
             frames,
@@ -270,45 +267,62 @@ def _are_pages(frames: list[Frame], kind: Kind | None, beside_scan: bool) -> boo
     return kind is None and is_saved and not header.has_rescale and header.bits > 8
 
 
-def _ct_decoder(frames: Sequence[Frame], turn: Turn | None) -> CtDecoder:
+def _ct_decoder(frames: Sequence[Frame], reorientation: Reorientation | None = None) -> CtDecoder:
     many = {frame.header.file.source for frame in frames if frame.number}
     parts = (
         (frame.header.file, frame.number if frame.header.file.source in many else None)
         for frame in frames
     )
-    return CtDecoder(tuple(parts), frames[0].header.units, turn)
+    return CtDecoder(tuple(parts), frames[0].header.units, reorientation)
 
 
-def _placed_study(stack: Stack, turn: Turn) -> Study:
-    frames, places, first = stack.frames, stack.places_mm, stack.frames[0]
-    check_size(*first.header.shape, len(frames))
-    backwards = turn.backwards[turn.axes.index(0)]
-    places = places[-1] - places[::-1] if backwards else places - places[0]
-    notes = (*stack.notes, *turn.notes, *spacing_notes(places.tolist()))
-    if turn.axes[0] == 0:
-        frames = frames[::-1] if backwards else frames
-        spacing = [first.spacing[axis - 1] for axis in turn.axes[1:]] if first.spacing else []
-        study = _ct_study(frames, _ct_decoder(frames, turn), _geometry(spacing, places.tolist()))
-        return replace(study, notes=notes)
-    if not first.spacing:
-        raise ReadError("The coronal or sagittal images do not state their pixel spacing.")
-    down = turn.axes[0] - 1  # the side of a plane that runs from head to feet
-    count, pixel_mm = first.header.shape[down], first.spacing[1 - down]
-    step_mm = places[-1] / (len(places) - 1)
-    side = round(len(places) * step_mm / pixel_mm)
-    check_size(side, first.header.shape[1 - down], count)
-    centres = (np.arange(side) + 0.5) * len(places) * step_mm / side - step_mm / 2
-    between = np.interp(centres, places, np.arange(len(places))).round(4)
-    decoder = ReslicingDecoder(
-        _ct_decoder(frames, None), first.header.shape, turn, tuple(between.tolist())
+def _geometry(frames: list[Frame], reorientation: Reorientation, along: list[float]) -> Geometry:
+    """Take frames in order along their normal, and their distances in the study's order."""
+    first, axes = frames[0], reorientation.axes
+    spacing = (abs(first.thickness_mm) or 1.0, *first.spacing)
+    steps = directions(first) * np.array(spacing)[:, None]
+    positions = np.array([frame.position for frame in frames])
+    row_mm, column_mm, resliced_to = spacing[axes[1]], spacing[axes[2]], None
+    if reorientation.plane_axis:  # resliced to square pixels
+        row_mm = column_mm = spacing[3 - axes[0]]
+        resliced_to = round(len(along) * (along[-1] / (len(along) - 1)) / row_mm)
+        count, width = (first.header.shape[axis - 1] for axis in (axes[0], 3 - axes[0]))
+        check_size(resliced_to, width, count)
+        along = [index * spacing[axes[0]] for index in range(count)]
+    return Geometry(
+        row_spacing_mm=row_mm,
+        column_spacing_mm=column_mm,
+        depths_mm=tuple(along),
+        frame_of_reference=first.header.frame_of_reference or None,
+        file_grid=Grid.of_planes(first.header.shape, steps, positions),
+        frames=tuple((frame.header.file.source, frame.number) for frame in frames),
+        reorientation=reorientation,
+        resliced_to=resliced_to,
     )
-    depths = (np.arange(count) * first.spacing[down]).tolist()
-    study = _ct_study(frames, decoder, _geometry((pixel_mm, pixel_mm), depths))
-    plane = "coronal" if turn.axes[1] == 0 else "sagittal"
+
+
+def _stack_study(stack: Stack, reorientation: Reorientation) -> Study:
+    frames, places, header = stack.frames, stack.places_mm, stack.frames[0].header
+    check_size(*header.shape, len(frames))
+    is_reversed = reorientation.plane_axis in reorientation.flipped
+    along = (places[-1] - places[::-1] if is_reversed else places - places[0]).tolist()
+    notes = (*stack.notes, *geometry_notes(reorientation, along))
+    geometry = _geometry(frames, reorientation, along) if frames[0].spacing else None
+    if not reorientation.plane_axis:
+        frames = frames[::-1] if is_reversed else frames
+        return replace(_ct_study(frames, _ct_decoder(frames, reorientation), geometry), notes=notes)
+    if not (geometry and (side := geometry.resliced_to)):
+        raise ReadError("The coronal or sagittal images do not state their pixel spacing.")
+    count, step_mm = len(geometry.depths_mm), along[-1] / (len(along) - 1)
+    centres = (np.arange(side) + 0.5) * len(along) * step_mm / side - step_mm / 2
+    between = tuple(np.interp(centres, along, np.arange(len(along))).round(4).tolist())
+    decoder = ReslicingDecoder(_ct_decoder(frames), header.shape, reorientation, between)
+    study = _ct_study(frames, decoder, geometry)
+    plane = "coronal" if reorientation.plane_axis == 1 else "sagittal"
     return replace(
         study,
         files=(study.source,) * count,
-        origin=first.header.origin((first.header.instance_uid,) * count),
+        origin=header.origin((header.instance_uid,) * count),
         notes=(f"The axial slices were cut from {len(frames)} {plane} images.", *notes),
     )
 

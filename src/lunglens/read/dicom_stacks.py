@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
+from lunglens.geometry import SAME_POSITION_MM
 from lunglens.read.dicom_header import Frame
 from lunglens.read.dicom_likeness import Thumbnails
 
@@ -20,12 +21,8 @@ from pydicom.uid import HTJ2K, JPEG2000, JPEGBaseline8Bit, JPEGExtended12Bit, JP
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-SAME_PLACE_MM = 0.02  # positions are often written with two decimals
 SAME_DIRECTION = 0.01  # in each direction cosine
-GAP_STEPS = 1.5  # a step this many times those on both sides is a gap
-EVEN_STEPS = 1.2  # steps that differ by less count as even
 FEWEST_IN_ACQUISITION = 3
-LISTED_GAPS = 3
 # Mean differences between thumbnails: one body's slices 8 mm apart reach 75, two bodies' start
 # at 120, and from one pair of neighbours to the next they change by under a factor of 1.8.
 OTHER_BODY_HU = 80
@@ -95,7 +92,7 @@ def parallel_groups(frames: Sequence[Frame]) -> list[list[Frame]]:
 def stacks(frames: Sequence[Frame], thumbnails: Thumbnails) -> list[Stack]:
     """Return the one stack that parallel frames make, or one per acquisition or person."""
     whole = _stack(frames)
-    shared = np.flatnonzero(np.diff(whole.places_mm) < SAME_PLACE_MM)
+    shared = np.flatnonzero(np.diff(whole.places_mm) < SAME_POSITION_MM)
     if not len(shared):
         return _unmixed(whole, thumbnails)
     layers = max(map(len, _at_each_place(whole.frames, whole.places_mm)))
@@ -212,7 +209,7 @@ def _check_alternation(stack: Stack, thumbnails: Thumbnails) -> None:
     """Raise a ReadError if two bodies take turns. Only a series that is irregular is looked at."""
     frames, steps = stack.frames, np.diff(stack.places_mm)
     instances = {(frame.header.instance_uid, frame.number) for frame in frames}
-    if len(frames) < 4 or (len(instances) == len(frames) and np.ptp(steps) < 2 * SAME_PLACE_MM):
+    if len(frames) < 4 or (len(instances) == len(frames) and np.ptp(steps) < 2 * SAME_POSITION_MM):
         return
     shortest = int(np.argmin(steps[1:] + steps[:-1]))
     first, second, third = frames[shortest : shortest + 3]
@@ -233,7 +230,7 @@ def _lie_in_each_other(parts: list[Stack]) -> bool:
 
 
 def _at_each_place(frames: list[Frame], places: NDArray[np.float64]) -> Iterator[list[Frame]]:
-    starts = np.flatnonzero(np.diff(places) >= SAME_PLACE_MM) + 1
+    starts = np.flatnonzero(np.diff(places) >= SAME_POSITION_MM) + 1
     for start, end in pairwise([0, *starts, len(frames)]):
         yield frames[start:end]
 
@@ -252,23 +249,3 @@ def _stack(frames: Sequence[Frame]) -> Stack:
                 copies.append((frame, original))
         kept += originals.values()
     return Stack(kept, np.array([frame.position for frame in kept]) @ normal, copies)
-
-
-def spacing_notes(depths_mm: Sequence[float]) -> tuple[str, ...]:
-    """Describe the gaps in a scan, or else its uneven spacing."""
-    steps = np.diff(depths_mm)
-    if len(steps) < 2 or steps.max() < EVEN_STEPS * steps.min():
-        return ()
-    beside = np.maximum(np.r_[0, steps[:-1]], np.r_[steps[1:], 0])
-    gaps = np.flatnonzero(steps > GAP_STEPS * beside)
-    if not len(gaps):
-        return (
-            f"The slice spacing is uneven, from {steps.min():.3g} to {steps.max():.3g} mm; "
-            "there may be gaps.",
-        )
-    listed = ", ".join(f"{steps[gap]:.3g} mm after slice {gap}" for gap in gaps[:LISTED_GAPS])
-    more = f" and {len(gaps) - LISTED_GAPS} more" if len(gaps) > LISTED_GAPS else ""
-    return (
-        f"Slices are missing: there is a gap of {listed}{more}, "
-        f"where the usual step is {np.median(steps):.3g} mm.",
-    )

@@ -7,6 +7,7 @@ GIB = 1 << 30
 MOST_PIXELS = 8192 * 8192  # in one image; the largest radiographs have about 4,300 x 4,300
 MOST_SLICES = 10_000  # in one scan; a whole body in thin slices has about 3,000
 MOST_VOXELS = 4096 * 1024 * 1024  # in one scan
+FEWEST_PLANES = 16  # fewer coronal or sagittal planes make no axial image
 MOST_FOLDER_DEPTH = 64
 MOST_ZIP_DEPTH = 3  # a zip in a zip in a zip
 MOST_ZIP_ENTRIES = 1_000_000

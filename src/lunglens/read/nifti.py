@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
+from lunglens.geometry import Geometry, Grid, Reorientation
 from lunglens.read import tones
 from lunglens.read.files import CHUNK_BYTES, GZIP_START, File, Found, reading, short_id
-from lunglens.read.limits import check_packing, check_size
-from lunglens.read.orientation import FEWEST_PLANES, Turn
-from lunglens.read.scans import as_kind
-from lunglens.study import Geometry, Kind, LeftOut, Pixels, Study
+from lunglens.read.limits import FEWEST_PLANES, check_packing, check_size
+from lunglens.read.scans import as_kind, geometry_notes
+from lunglens.study import Kind, LeftOut, Pixels, Study
 
 RAS_TO_LPS = np.array([-1, -1, 1])
 MM_PER_UNIT = {1: 1000, 3: 0.001}  # metres and microns, by the low three bits of xyzt_units
@@ -55,7 +55,7 @@ class Voxels:
 @dataclass(frozen=True)
 class NiftiDecoder:
     voxels: Voxels
-    turn: Turn
+    reorientation: Reorientation
     ct_scale: tones.CtScale
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
@@ -64,7 +64,7 @@ class NiftiDecoder:
             with reading(f"{file.name} (slice {index})"):
                 packed = self.voxels.gzipped or file.members
                 volume = _unpacked(self.voxels, file.version()) if packed else _mapped(self.voxels)
-                pixels = self.voxels.scaled(self.turn.apply(volume)[index])
+                pixels = self.voxels.scaled(self.reorientation.apply(volume)[index])
             yield tones.in_units(pixels, self.ct_scale)
 
 
@@ -106,9 +106,10 @@ def nifti_studies(file: File, kind: Kind | None) -> Iterator[Found]:
         stream = _inflated(packed, gzipped)
         header = _header(stream.read(nibabel.Nifti2Header.sizeof_hdr))
         voxels = _voxels(file, gzipped, header)
-        steps = _steps_mm(header)
-        turn = Turn.of(steps)
-        count, rows, columns = (voxels.shape[axis] for axis in turn.axes)
+        grid = _grid(header, voxels.shape)
+        steps = grid.vectors[:3]
+        reorientation = Reorientation.to_axial(steps)
+        count, rows, columns = (voxels.shape[axis] for axis in reorientation.axes)
         check_size(rows, columns, count)
         if min(rows, columns) < FEWEST_PLANES:
             raise ReadError("The volume is too thin to make axial slices from.")
@@ -116,20 +117,22 @@ def nifti_studies(file: File, kind: Kind | None) -> Iterator[Found]:
     if scale is None:
         yield LeftOut(source=file.source, reason="A mask or a blank volume, not a CT scan.")
         return
-    down, row_mm, column_mm = np.linalg.norm(steps, axis=1)[list(turn.axes)].tolist()
+    down, row_mm, column_mm = np.linalg.norm(steps, axis=1)[list(reorientation.axes)].tolist()
     study = Study(
         id=short_id(file.name, file.digest()),
         source=file.source,
         kind="ct-scan" if count > 1 else "ct-slice",
         units=scale.units,
         files=(file.source,) * count,
-        decoder=NiftiDecoder(voxels, turn, scale),
+        decoder=NiftiDecoder(voxels, reorientation, scale),
         geometry=Geometry(
             row_spacing_mm=row_mm,
             column_spacing_mm=column_mm,
             depths_mm=tuple(down * index for index in range(count)),
+            file_grid=grid,
+            reorientation=reorientation,
         ),
-        notes=(*turn.notes, *([WINDOWED_NOTE] if scale.units == "display" else [])),
+        notes=(*geometry_notes(reorientation, ()), *[WINDOWED_NOTE] * (scale.units == "display")),
     )
     yield from as_kind(study, kind)
 
@@ -158,8 +161,7 @@ def _voxels(file: File, gzipped: bool, header: nibabel.Nifti1Header) -> Voxels:
     return Voxels(file, gzipped, offset, dtype.str, shape[2::-1], slope or 1, intercept or 0)
 
 
-def _steps_mm(header: nibabel.Nifti1Header) -> NDArray[np.float64]:
-    """Return the step in LPS along each axis of `Voxels.shape`."""
+def _grid(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> Grid:
     if not (header["sform_code"] or header["qform_code"]):
         raise ReadError(
             "The header states no orientation (sform and qform codes are 0), so head and feet, "
@@ -168,7 +170,8 @@ def _steps_mm(header: nibabel.Nifti1Header) -> NDArray[np.float64]:
     header = header.copy()
     header["pixdim"][0] = np.sign(header["pixdim"][0]) or 1  # many writers leave it at 0
     unit_mm = MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1)
-    return header.get_best_affine()[:3, 2::-1].T * RAS_TO_LPS * unit_mm
+    vectors = header.get_best_affine()[:3].T * RAS_TO_LPS * unit_mm
+    return Grid.of(shape, vectors[2::-1], vectors[3])
 
 
 def _scale(stream: IO[bytes], voxels: Voxels) -> tones.CtScale | None:
