@@ -160,7 +160,9 @@ class Geometry:
         axis, start, shape = self.reorientation.axes[0], [0, 0, 0], list(stored.shape)
         start[axis] = shape[axis] - 1 - index if 0 in self.reorientation.flipped else index
         shape[axis] = 1
-        grid = Grid.of(shape, stored.vectors[:3], stored.to_patient(start))
+        vectors = np.array(stored.vectors)
+        shift = stored.shifts_mm[start[0]] if stored.shifts_mm else 0
+        grid = Grid.of(shape, vectors[:3], start @ vectors[:3] + vectors[3] + shift)
         return replace(
             self,
             depths_mm=(0.0,),

@@ -3,7 +3,7 @@ from io import BytesIO
 import pytest
 from pydicom import dcmread
 
-from lunglens.read.dicom_identity import can_be_same_person
+from lunglens.read.dicom_identity import person_of
 from tests.phantoms import xray, xray_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -43,4 +43,5 @@ def header(keyword, value):
 )
 def test_only_a_stated_difference_tells_two_people_apart(keyword, first, second, same):
     first, second = header(keyword, first), header(keyword, second)
-    assert can_be_same_person(first, second) is can_be_same_person(second, first) is same
+    first, second = person_of(first), person_of(second)
+    assert first.can_be(second) is second.can_be(first) is same

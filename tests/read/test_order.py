@@ -78,6 +78,32 @@ def test_the_parts_of_a_scan_join_but_its_copy_gets_a_row(tmp_path):
     assert [row.slice_count for row in rows(top, rest, whole)] == [12, 12]
 
 
+def test_each_folder_that_repeats_part_of_a_scan_gets_its_row(tmp_path):
+    slices = ct_datasets(CT)
+    parts = [slices[:4], slices[5:7], slices[:3] + slices[9:], slices]
+    folders = [write_series(tmp_path / str(number), part) for number, part in enumerate(parts)]
+    expected = [(str(folder), len(part)) for folder, part in zip(folders, parts, strict=True)]
+    write_dicom(tmp_path / "sent again/IM", slices[3])
+    for given in (folders, [tmp_path]):
+        assert [(row.source, row.slice_count) for row in rows(*given)] == expected
+
+
+def test_a_transfer_resumed_in_another_folder_is_one_scan(tmp_path):
+    write_series(tmp_path / "first", ct_datasets(CT)[:10])
+    write_series(tmp_path / "again", ct_datasets(CT)[3:])
+    assert [row.slice_count for row in rows(tmp_path)] == [12]
+
+
+@pytest.mark.parametrize("files_a_folder", [5, 9, 16])
+def test_a_series_of_two_acquisitions_may_be_cut_into_folders_anywhere(tmp_path, files_a_folder):
+    first = ct_datasets(CT, AcquisitionNumber=1)
+    same = {key: first[0].get(key) for key in ("StudyInstanceUID", "SeriesInstanceUID")}
+    second = ct_datasets(CT + 50, AcquisitionNumber=2, FrameOfReferenceUID=None, **same)
+    for number, dataset in enumerate(first + second):
+        write_dicom(tmp_path / f"{number // files_a_folder}/{number}", dataset)
+    assert [row.slice_count for row in rows(tmp_path)] == [12, 12]
+
+
 def test_a_path_with_no_study_keeps_its_row(mixed, tmp_path):
     scout = write_dicom(tmp_path / "scout/a", ct_datasets(CT[:1], **LOCALISER)[0])
     (empty := tmp_path / "empty").mkdir()

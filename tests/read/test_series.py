@@ -105,6 +105,13 @@ def test_a_folder_never_leads_back_to_the_other_persons_files(tmp_path):
     assert files_behind([str(write_series(tmp_path, a + b))], "1.1") == []
 
 
+def test_a_resliced_scan_finds_its_own_files_beside_another_persons(tmp_path):
+    a, b = (ct_datasets(CT, axes=(1, 0, 2), PatientSex=sex, **ANON) for sex in "FM")
+    studies, _, _ = found(write_series(tmp_path, a + b))
+    files = [set(files_behind(study.files, "1.1", study.id)) for study in studies]
+    assert files == [{str(tmp_path / f"IM{n + start}") for n in range(32)} for start in (0, 32)]
+
+
 @pytest.mark.parametrize("keywords", [UIDS[:1], UIDS[1:2], UIDS[2:], UIDS[:2], UIDS])
 def test_uids_made_up_for_each_slice_still_make_one_scan(tmp_path, keywords):
     slices = own_uids(ct_datasets(CT), keywords)

@@ -4,31 +4,23 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lunglens.errors import ReadError
 from lunglens.geometry import Geometry, Grid, Reorientation
-from lunglens.read.dicom_ahead import Ahead
 from lunglens.read.dicom_decoders import CtDecoder, ReslicingDecoder, XrayDecoder
-from lunglens.read.dicom_header import Frame, read_frames
+from lunglens.read.dicom_header import Frame, position_count, read_frames
 from lunglens.read.dicom_identity import Person
-from lunglens.read.dicom_likeness import Thumbnails
 from lunglens.read.dicom_series import Series, regroup
-from lunglens.read.dicom_stacks import (
-    Stack,
-    directions,
-    is_placed,
-    parallel_groups,
-    stacks,
-)
+from lunglens.read.dicom_similarity import Thumbnails
+from lunglens.read.dicom_stacks import Stack, grouped, parallel_groups, stacks
 from lunglens.read.dicom_triage import (
     DOSE_REPORT,
-    FEWEST_IN_SCAN,
-    is_dose_page,
-    technique,
+    is_dose_report,
+    modality_of,
+    why_accessory,
     why_left_out,
     why_no_slices,
     why_refused,
@@ -62,7 +54,7 @@ class DicomCollector:
     def is_holding(self) -> bool:
         return bool(self._series)
 
-    def add(self, file: File, place: Place, frames: Ahead = None) -> Iterator[Found]:
+    def add(self, file: File, place: Place, frames: list[Frame] | None = None) -> Iterator[Found]:
         try:
             with reading():
                 frames = frames or read_frames(file)
@@ -117,21 +109,21 @@ class DicomCollector:
             yield LeftOut(source=header.file.source, reason=reason)
         elif header.fault and not header.series_uid:
             raise ReadError(header.fault)
-        elif header.fault and technique(header) != "other":
+        elif header.fault and modality_of(header) != "other":
             self.broken[header.series_key].add(header.file.source)
             self._broken_nearby[header.file.folder].add(header.file.source)
             yield failed(header.file.source, header.fault, header.origin())
-        elif technique(header) == "xray":
+        elif modality_of(header) == "xray":
             yield _xray(frames, self._kind)
         else:
             self._series[header.series_key] += frames
 
 
 def _is_scan(series: Series) -> bool:
-    placed = list(filter(is_placed, series.frames))
-    if len({frame.position for frame in placed}) < 2 or technique(placed[0].header) != "ct":
+    frames = [frame for frame in series.frames if frame.has_position]
+    if position_count(frames) < 2 or modality_of(frames[0].header) != "ct":
         return False
-    return not why_no_slices(placed, beside_scan=False)
+    return not why_no_slices(frames, beside_scan=False)
 
 
 def _left_out(frames: Sequence[Frame], reason: str) -> Iterator[LeftOut]:
@@ -158,7 +150,7 @@ def _source(frames: Sequence[Frame]) -> str:
 
 def _xray(frames: list[Frame], kind: Kind | None) -> Found:
     header = frames[0].header
-    if is_dose_page(frames[0]):
+    if is_dose_report(frames[0]):
         return LeftOut(source=header.file.source, reason=DOSE_REPORT)
     if reason := why_refused(header):
         return _refused(frames, reason)
@@ -189,28 +181,25 @@ def _series_studies(
 ) -> Iterator[Found]:
     """Yield a series' studies. `beside_scan` says that its DICOM study holds a CT scan."""
     header = frames[0].header
-    may_be_page = beside_scan and not header.labels.view
-    if technique(header) == "unstated" and (
-        kind == "xray" or not (kind or may_be_page or is_placed(frames[0]))
+    may_be_screenshot = beside_scan and not header.tags.view
+    if modality_of(header) == "unstated" and (
+        kind == "xray" or not (kind or may_be_screenshot or frames[0].has_position)
     ):
-        for file, same in groupby(frames, lambda frame: frame.header.file):
-            yield from or_failed(file.source, map(_xray, [list(same)], [kind]))
+        for file, same in grouped(frames, lambda frame: frame.header.file).items():
+            yield from or_failed(file.source, map(_xray, [same], [kind]))
         return
-    if technique(header) == "other":
+    if modality_of(header) == "other":
         yield _refused(frames, why_refused(header))
         return
-    groups = parallel_groups([frame for frame in frames if is_placed(frame)])
-    loose = [frame for frame in frames if not is_placed(frame)]
-    has_scan = bool(groups) and len({frame.position for frame in groups[0]}) > 1
-    for group in filter(None, [*groups, loose]):
+    groups = parallel_groups([frame for frame in frames if frame.has_position])
+    unpositioned = [frame for frame in frames if not frame.has_position]
+    has_scan = bool(groups) and position_count(groups[0]) > 1
+    for group in filter(None, [*groups, unpositioned]):
         beside = group is not groups[0] if has_scan else beside_scan
-        if reason := why_no_slices(group, beside_scan=beside):
-            yield from _left_out(group, reason)
-        elif group is not loose and _is_reference(group, has_scan, beside_scan):
-            reason = "Its size or direction is not that of the scan: a localiser or reference."
-            yield from _left_out(group, reason)
-        elif group is loose and _are_pages(loose, kind, has_scan or beside_scan):
-            reason = "An image with no position in a CT study, such as a screenshot or dose report."
+        reason = why_no_slices(group, beside_scan=beside)
+        if reason := reason or why_accessory(
+            group, kind, in_scan=has_scan, beside_scan=beside_scan
+        ):
             yield from _left_out(group, reason)
         elif reason := why_refused(group[0].header):
             yield _refused(group, reason)
@@ -219,8 +208,8 @@ def _series_studies(
         else:
             try:
                 with reading():
-                    if group is loose:
-                        yield from _unplaced_studies(loose, kind)
+                    if group is unpositioned:
+                        yield from _unpositioned_studies(group, kind)
                     else:
                         yield from _group_studies(group, thumbnails)
             except ReadError as error:
@@ -228,7 +217,7 @@ def _series_studies(
 
 
 def _group_studies(group: list[Frame], thumbnails: Thumbnails) -> Iterator[Found]:
-    reorientation = Reorientation.to_axial(directions(group[0]))
+    reorientation = Reorientation.to_axial(group[0].directions)
     for stack in stacks(group, thumbnails):
         for copy, original in stack.copies:
             if copy.number == 0:
@@ -240,7 +229,7 @@ def _group_studies(group: list[Frame], thumbnails: Thumbnails) -> Iterator[Found
             yield _stack_study(stack, reorientation)
 
 
-def _unplaced_studies(frames: list[Frame], kind: Kind | None) -> Iterator[Found]:
+def _unpositioned_studies(frames: list[Frame], kind: Kind | None) -> Iterator[Found]:
     if len(frames) == 1 or kind == "ct-slice":
         for frame in frames:
             yield _ct_study([frame], _ct_decoder([frame]), _spacing_only(frame))
@@ -250,21 +239,6 @@ def _unplaced_studies(frames: list[Frame], kind: Kind | None) -> Iterator[Found]
             f"The {len(frames)} slices do not say where they lie, so they cannot be put in order. "
             "Give --as ct-slice to screen them one by one.",
         )
-
-
-def _is_reference(group: list[Frame], in_scan: bool, beside_scan: bool) -> bool:
-    is_upright = abs(directions(group[0])[0][2]) < 0.5  # coronal or sagittal
-    is_single = len({frame.position for frame in group}) == 1
-    return is_single and (in_scan or (beside_scan and bool(is_upright)))
-
-
-def _are_pages(frames: list[Frame], kind: Kind | None, beside_scan: bool) -> bool:
-    """A slice that a workstation saved keeps its rescale; a page of text has none."""
-    header = frames[0].header
-    if beside_scan:
-        return len(frames) < FEWEST_IN_SCAN or not header.has_rescale
-    is_saved = "SECONDARY" in header.labels.image_type
-    return kind is None and is_saved and not header.has_rescale and header.bits > 8
 
 
 def _ct_decoder(frames: Sequence[Frame], reorientation: Reorientation | None = None) -> CtDecoder:
@@ -280,7 +254,7 @@ def _geometry(frames: list[Frame], reorientation: Reorientation, along: list[flo
     """Take frames in order along their normal, and their distances in the study's order."""
     first, axes = frames[0], reorientation.axes
     spacing = (abs(first.thickness_mm) or 1.0, *first.spacing)
-    steps = directions(first) * np.array(spacing)[:, None]
+    steps = first.directions * np.array(spacing)[:, None]
     positions = np.array([frame.position for frame in frames])
     row_mm, column_mm, resliced_to = spacing[axes[1]], spacing[axes[2]], None
     if reorientation.plane_axis:  # resliced to square pixels
@@ -302,10 +276,10 @@ def _geometry(frames: list[Frame], reorientation: Reorientation, along: list[flo
 
 
 def _stack_study(stack: Stack, reorientation: Reorientation) -> Study:
-    frames, places, header = stack.frames, stack.places_mm, stack.frames[0].header
+    frames, locations, header = stack.frames, stack.locations_mm, stack.frames[0].header
     check_size(*header.shape, len(frames))
     is_reversed = reorientation.plane_axis in reorientation.flipped
-    along = (places[-1] - places[::-1] if is_reversed else places - places[0]).tolist()
+    along = (locations[-1] - locations[::-1] if is_reversed else locations - locations[0]).tolist()
     notes = (*stack.notes, *geometry_notes(reorientation, along))
     geometry = _geometry(frames, reorientation, along) if frames[0].spacing else None
     if not reorientation.plane_axis:

@@ -1,11 +1,15 @@
 """The few header values that grouping needs, kept small: a folder may hold 100,000 files."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from lunglens.errors import ReadError
+from lunglens.geometry import Floats
 from lunglens.read.dicom_file import (
     check_pixel_data,
     numbers,
@@ -26,7 +30,7 @@ FARTHEST_MM = 1e6  # a position beyond this is damage, and would overflow sums
 OLDEST_YEARS = 120  # beyond this, and at exactly 0, an age is an anonymiser's filler
 
 
-class Labels(NamedTuple):
+class Tags(NamedTuple):
     """What a header says that the image is."""
 
     sop_class: str
@@ -46,7 +50,7 @@ class Labels(NamedTuple):
 @dataclass(slots=True)
 class Header:
     file: File
-    labels: Labels
+    tags: Tags
     person: Person
     frame_of_reference: str
     time: str  # the study's date, and the series' number and time
@@ -79,10 +83,10 @@ class Header:
             study_uid=self.study_uid or None,
             series_uid=self.series_uid or None,
             instance_uids=instance_uids or (self.instance_uid,),
-            modality=self.labels.modality or None,
-            body_part=self.labels.body_part or None,
-            view=self.labels.view or None,
-            description=self.labels.series_description or None,
+            modality=self.tags.modality or None,
+            body_part=self.tags.body_part or None,
+            view=self.tags.view or None,
+            description=self.tags.series_description or None,
             age_years=self.age_years,
         )
 
@@ -107,6 +111,29 @@ class Frame(NamedTuple):
     reconstruction: str
     thickness_mm: float  # 0 if it is not stated
 
+    @property
+    def name(self) -> str:
+        return self.header.file.name + (f" (frame {self.number + 1})" if self.number else "")
+
+    @property
+    def has_position(self) -> bool:
+        return len(self.position) == 3 and len(self.orientation) == 6 and any(self.orientation)
+
+    @property
+    def directions(self) -> Floats:
+        """The normal, and the directions in which row and column numbers grow."""
+        along_row, down_column = np.reshape(self.orientation, (2, 3))
+        return np.array([np.cross(along_row, down_column), down_column, along_row])
+
+
+def locations_mm(frames: Sequence[Frame]) -> Floats:
+    """Return how far along their normal parallel frames lie."""
+    return np.array([frame.position for frame in frames]) @ frames[0].directions[0]
+
+
+def position_count(frames: Sequence[Frame]) -> int:
+    return len({frame.position for frame in frames})
+
 
 def read_frames(file: File) -> list[Frame]:
     """Return a file's frames. One with no image has a single frame, whose header has a fault."""
@@ -127,7 +154,7 @@ def read_frames(file: File) -> list[Frame]:
             fault, count = str(error), 1
     header = Header(
         file=file,
-        labels=_labels(dataset),
+        tags=_tags(dataset),
         person=person_of(dataset),
         frame_of_reference=text(dataset, "FrameOfReferenceUID"),
         time=sys.intern(
@@ -156,9 +183,9 @@ def _coded(dataset: "Dataset", sequence: str) -> str:
     return next((text(item, "CodeMeaning") for item in dataset.get(sequence) or ()), "")
 
 
-def _labels(dataset: "Dataset") -> Labels:
+def _tags(dataset: "Dataset") -> Tags:
     anatomy = of_frame(dataset, 0, "FrameAnatomySequence")
-    return Labels(
+    return Tags(
         sop_class=text(dataset, "SOPClassUID")
         or text(dataset.file_meta, "MediaStorageSOPClassUID"),
         modality=text(dataset, "Modality").upper(),

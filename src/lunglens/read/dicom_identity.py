@@ -27,20 +27,12 @@ class Person:
     names: frozenset[frozenset[str]]  # the words of the name, in each way to read it
 
     def can_be(self, other: "Person") -> bool:
+        """Say whether all agrees that both state. For one examination only, as age changes."""
         if any(a and b and a != b for a, b in zip(self.facts, other.facts, strict=True)):
             return False
         return not (self.names and other.names) or any(
             _is_one_name(a, b) for a in self.names for b in other.names
         )
-
-
-def can_be_same_person(first: "Dataset", second: "Dataset") -> bool:
-    """Say whether id, name, birth date, sex and age all agree, where both headers state them.
-
-    For headers of one examination, as age changes. The frame of reference is not compared: some
-    anonymisers give each slice its own, which only a whole series shows.
-    """
-    return person_of(first).can_be(person_of(second))
 
 
 def person_of(dataset: "Dataset") -> Person:

@@ -1,25 +1,18 @@
 """Which CT images make one person's series, where an anonymiser reused UIDs or made up too many."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import pairwise
-from statistics import median_low
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lunglens.read.dicom_header import Frame
+from lunglens.read.dicom_header import Frame, position_count
 from lunglens.read.dicom_identity import Person
-from lunglens.read.dicom_likeness import Thumbnails
-from lunglens.read.dicom_stacks import (
-    DISTINCTIONS,
-    OTHER_BODY_HU,
-    directions,
-    grouped,
-    is_placed,
-)
-from lunglens.read.dicom_triage import technique
+from lunglens.read.dicom_similarity import Thumbnails
+from lunglens.read.dicom_stacks import OTHER_BODY_HU, PROTOCOL_KEYS, SPLIT_KEYS, grouped
+from lunglens.read.dicom_triage import modality_of
 
 if TYPE_CHECKING:
     from lunglens.isolation import Workers
@@ -30,6 +23,9 @@ WIDEST_STEP_MM = 20  # of a spaced high-resolution scan
 IN_LINE_MM = 1.0
 HU_PER_MM = 4  # how fast the mean difference between one body's slices grows with their distance
 PROBED_STEPS = 3
+# The share of its slices that others must hold for it to get a result of its own. A folder that
+# adds any slice may be a transfer that was resumed.
+REPEATED_INPUT, REPEATED_FOLDER = 0.51, 1
 PER_SLICE = "per slice"
 
 
@@ -64,38 +60,34 @@ def regroup(
             for frame in frames:
                 header = frame.header
                 form = (header.shape, frame.spacing, tuple(round(x, 2) for x in frame.orientation))
-                named = (header.labels.modality, header.labels.series_description)
+                named = (header.tags.modality, header.tags.series_description)
                 singles[form, named, frame.reconstruction, frame.thickness_mm].append(frame)
         else:
-            yield from (part for each in _by_person(frames) for part in _by_input(each))
+            yield from (part for each in _by_person(frames) for part in _by_copy(each))
     for person in (each for frames in singles.values() for each in _by_person(frames)):
-        stamp = _unless_per_slice(person.frames, DISTINCTIONS["time"], FEWEST_BEYOND_CHANCE)
+        stamp = _unless_per_slice(person.frames, SPLIT_KEYS["time"], FEWEST_BEYOND_CHANCE)
         for alike in grouped(person.frames, stamp).values():
             for frames in _joined(alike, Thumbnails(workers), ["field of view", "folder"]):
-                doubt = person.is_ambiguous and _position_count(person.frames) > 1
-                yield from _by_input(Series(frames, doubt, person.may_lack_slices))
-
-
-def _position_count(frames: list[Frame]) -> int:
-    return len({frame.position for frame in frames})
+                doubt = person.is_ambiguous and position_count(person.frames) > 1
+                yield from _by_copy(Series(frames, doubt, person.may_lack_slices))
 
 
 def _may_be_stray_slice(frames: list[Frame]) -> bool:
     header = frames[0].header
     return (
-        technique(header) != "other"
-        and "LOCALIZER" not in header.labels.image_type
-        and all(map(is_placed, frames))
-        and _position_count(frames) == 1
+        modality_of(header) != "other"
+        and "LOCALIZER" not in header.tags.image_type
+        and all(frame.has_position for frame in frames)
+        and position_count(frames) == 1
     )
 
 
 def _unless_per_slice(
     frames: list[Frame], value: Callable[[Frame], Hashable], fewest: int = FEWEST_WITH_OWN_UID
 ) -> Callable[[Frame], Hashable]:
-    """Return `value`, but with one stand-in for all values that were made up slice by slice."""
+    """Return `value`, but with one value for all those that were made up slice by slice."""
     groups = grouped(frames, value).items()
-    own = {key: same[0].position for key, same in groups if key and _position_count(same) == 1}
+    own = {key: same[0].position for key, same in groups if key and position_count(same) == 1}
     if len(set(own.values())) < fewest:
         return value
     return lambda frame: PER_SLICE if value(frame) in own else value(frame)
@@ -126,8 +118,8 @@ def _matched(stated: dict[Identity, list[Frame]]) -> Iterator[Series]:
         if not fitting:
             people.append(([identity], Series(stated[identity])))
             continue
-        for folder, frames in grouped(stated[identity], DISTINCTIONS["folder"]).items():
-            near = (p for p in fitting if folder in map(DISTINCTIONS["folder"], p[1].frames))
+        for folder, frames in grouped(stated[identity], SPLIT_KEYS["folder"]).items():
+            near = (p for p in fitting if folder in map(SPLIT_KEYS["folder"], p[1].frames))
             chosen = fitting if len(fitting) == 1 else list(near) or fitting
             if len(chosen) == 1:
                 chosen[0][0].extend({identity} - {*chosen[0][0]})
@@ -140,22 +132,22 @@ def _matched(stated: dict[Identity, list[Frame]]) -> Iterator[Series]:
 
 
 def _joined(
-    frames: list[Frame], thumbnails: Thumbnails, distinctions: list[str]
+    frames: list[Frame], thumbnails: Thumbnails, split_keys: list[str]
 ) -> Iterator[list[Frame]]:
     """Yield the scans that single slices make, and the other slices in their stated series."""
     if _make_one_scan(frames, thumbnails):
         yield frames
-    elif distinctions:
-        for part in grouped(frames, DISTINCTIONS[distinctions[0]]).values():
-            yield from _joined(part, thumbnails, distinctions[1:])
+    elif split_keys:
+        for part in grouped(frames, SPLIT_KEYS[split_keys[0]]).values():
+            yield from _joined(part, thumbnails, split_keys[1:])
     else:
         yield from grouped(frames, lambda frame: frame.header.series_key).values()
 
 
 def _make_one_scan(frames: list[Frame], thumbnails: Thumbnails) -> bool:
-    if _position_count(frames) < 2:
+    if position_count(frames) < 2:
         return False
-    normal = directions(frames[0])[0]
+    normal = frames[0].directions[0]
     at = {frame.position: frame for frame in reversed(frames)}
     ordered = sorted(at.values(), key=lambda frame: float(normal @ frame.position))
     positions = np.array([frame.position for frame in ordered])
@@ -174,26 +166,50 @@ def _make_one_scan(frames: list[Frame], thumbnails: Thumbnails) -> bool:
     return bool(2 * unlike <= len(probed))
 
 
-def _by_input(series: Series) -> Iterator[Series]:
-    """Part inputs that repeat each other, as each gets a result. Those that add slices join."""
-    frames = series.frames
-    whole_files = {frame.header.file for frame in frames if frame.number}
-    is_one_image = len({_spot(frame) for frame in frames}) == 1
+def _by_copy(series: Series) -> Iterator[Series]:
+    """Give each input, and each folder within it, a series of its own if it repeats another."""
+    multi_frame = {frame.header.file for frame in series.frames if frame.number}
+    is_one_image = len(set(map(_position, series.frames))) == 1
 
     def given_as(frame: Frame) -> Hashable:
         place = frame.header.place
-        return place.input if is_one_image or frame.header.file in whole_files else place.batch
+        return place.input if is_one_image or frame.header.file in multi_frame else place.batch
 
-    seen: Counter[Hashable] = Counter()
-    repeats: dict[int, list[Frame]] = defaultdict(list)
-    for given in sorted(grouped(frames, given_as).values(), key=len, reverse=True):
-        spots = set(map(_spot, given))
-        repeats[median_low(seen[spot] for spot in spots)] += given
-        seen.update(spots)
-    for same in repeats.values():
-        same.sort(key=lambda frame: frame.header.place.order)
-        yield Series(same, series.is_ambiguous, series.may_lack_slices)
+    def image(frame: Frame) -> Hashable:  # a disc's folders may cut across acquisitions
+        return _position(frame), *(SPLIT_KEYS[key](frame) for key in (*PROTOCOL_KEYS, "time"))
+
+    for given in _copies(grouped(series.frames, given_as).values(), _position, REPEATED_INPUT):
+        # Folders with the very same images stay together, and then their pixels decide.
+        folders = grouped(given, SPLIT_KEYS["folder"]).values()
+        alike = grouped(folders, lambda each: (len(each), frozenset(map(image, each))))
+        parts = [(count, [*chain(*same)]) for (count, _), same in alike.items()]
+        copies = _copies((part for count, part in parts if count > 1), image, REPEATED_FOLDER) or [
+            []
+        ]
+        copies[0] += chain(*(part for count, part in parts if count == 1))  # as a slice sent again
+        for frames in copies:
+            yield replace(series, frames=sorted(frames, key=lambda f: f.header.place.order))
 
 
-def _spot(frame: Frame) -> Hashable:
+def _copies(
+    parts: Iterable[list[Frame]], key: Callable[[Frame], Hashable], repeated: float
+) -> list[list[Frame]]:
+    """Join the parts that add slices. Those that repeat them join only to make a whole copy."""
+    layers: list[tuple[set[Hashable], list[list[Frame]]]] = []
+    keyed = ((set(map(key, part)), part) for part in parts)
+    for images, part in sorted(keyed, key=lambda pair: -len(pair[0])):
+        fitting = (each for each in layers if len(images & each[0]) < repeated * len(images))
+        layer = next(fitting, None)
+        if layer is None:
+            layers.append(layer := (set(), []))
+        layer[0].update(images)
+        layer[1].append(part)
+    return [
+        copy
+        for images, same in layers
+        for copy in ([[*chain(*same)]] if images >= layers[0][0] else same)
+    ]
+
+
+def _position(frame: Frame) -> Hashable:
     return frame.position or (frame.header.instance_uid, frame.number)

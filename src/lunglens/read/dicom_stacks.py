@@ -1,4 +1,4 @@
-"""Sorting one CT series into stacks: parallel slices in order of position, each place once."""
+"""Sorting one CT series into stacks: parallel slices in order of position, each location once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -7,12 +7,11 @@ from itertools import islice, pairwise
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
-from lunglens.geometry import SAME_POSITION_MM
-from lunglens.read.dicom_header import Frame
-from lunglens.read.dicom_likeness import Thumbnails
+from lunglens.geometry import SAME_POSITION_MM, Floats
+from lunglens.read.dicom_header import Frame, locations_mm
+from lunglens.read.dicom_similarity import Thumbnails
 
 # isort: split
 # dicom_file must import pydicom first.
@@ -40,35 +39,29 @@ def _field_of_view(frame: Frame) -> Hashable:
 
 
 # What may tell two acquisitions in one series apart, in the order tried.
-DISTINCTIONS: dict[str, Callable[[Frame], Hashable]] = {
+SPLIT_KEYS: dict[str, Callable[[Frame], Hashable]] = {
     "acquisition": lambda frame: frame.acquisition,
     "kernel": lambda frame: frame.reconstruction,
-    "description": lambda frame: frame.header.labels.series_description,
+    "description": lambda frame: frame.header.tags.series_description,
     "time": lambda frame: frame.header.time,
     "field of view": _field_of_view,
     "patient details": lambda frame: frame.header.person,
     "folder": lambda frame: frame.header.file.folder,
     "file": lambda frame: frame.header.file.source,  # of multi-frame files
 }
-PLANNED = ("acquisition", "kernel", "description")  # these part even images that look the same
+PROTOCOL_KEYS = (
+    "acquisition",
+    "kernel",
+    "description",
+)  # these part even images that look the same
 
 
 @dataclass
 class Stack:
     frames: list[Frame]  # along the normal
-    places_mm: NDArray[np.float64]
+    locations_mm: Floats
     copies: list[tuple[Frame, Frame]] = field(default_factory=list)  # each with its original
     notes: tuple[str, ...] = ()
-
-
-def is_placed(frame: Frame) -> bool:
-    return len(frame.position) == 3 and len(frame.orientation) == 6 and any(frame.orientation)
-
-
-def directions(frame: Frame) -> NDArray[np.float64]:
-    """Return the directions in which stack place, row number and column number grow."""
-    along_row, down_column = np.reshape(frame.orientation, (2, 3))
-    return np.array([np.cross(along_row, down_column), down_column, along_row])
 
 
 def parallel_groups(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -92,31 +85,29 @@ def parallel_groups(frames: Sequence[Frame]) -> list[list[Frame]]:
 def stacks(frames: Sequence[Frame], thumbnails: Thumbnails) -> list[Stack]:
     """Return the one stack that parallel frames make, or one per acquisition or person."""
     whole = _stack(frames)
-    shared = np.flatnonzero(np.diff(whole.places_mm) < SAME_POSITION_MM)
+    shared = np.flatnonzero(np.diff(whole.locations_mm) < SAME_POSITION_MM)
     if not len(shared):
-        return _unmixed(whole, thumbnails)
-    layers = max(map(len, _at_each_place(whole.frames, whole.places_mm)))
-    one_place = layers == len(whole.frames)
-    if not one_place and (parts := _layers(frames, PLANNED, layers, thumbnails)):
+        return _split_interleaved(whole, thumbnails)
+    layers = max(map(len, _by_location(whole.frames, whole.locations_mm)))
+    one_location = layers == len(whole.frames)
+    if not one_location and (parts := _split_coincident(frames, PROTOCOL_KEYS, layers, thumbnails)):
         return parts
     if _drop_resent(whole, thumbnails):
-        return _unmixed(whole, thumbnails)
-    if one_place:
+        return _split_interleaved(whole, thumbnails)
+    if one_location:
         note = f"The series holds {layers} different images at this position."
-        parts = [Stack([frame], whole.places_mm[:1], notes=(note,)) for frame in whole.frames]
+        parts = [Stack([frame], whole.locations_mm[:1], notes=(note,)) for frame in whole.frames]
         parts[0].copies = whole.copies
         return parts
-    if parts := _layers(frames, list(DISTINCTIONS)[len(PLANNED) :], layers, thumbnails):
+    if parts := _split_coincident(
+        frames, list(SPLIT_KEYS)[len(PROTOCOL_KEYS) :], layers, thumbnails
+    ):
         return parts
     first, second = (whole.frames[shared[0] + offset] for offset in (0, 1))
     raise ReadError(
-        f"The slices {slice_name(first)} and {slice_name(second)} share the position "
-        f"{whole.places_mm[shared[0]]:g} mm. {EXPORT_APART}"
+        f"The slices {first.name} and {second.name} share the position "
+        f"{whole.locations_mm[shared[0]]:g} mm. {EXPORT_APART}"
     )
-
-
-def slice_name(frame: Frame) -> str:
-    return frame.header.file.name + (f" (frame {frame.number + 1})" if frame.number else "")
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -126,59 +117,59 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return groups
 
 
-def _split(frames: Sequence[Frame], distinction: str) -> list[Stack]:
-    groups = grouped(frames, DISTINCTIONS[distinction])
+def _split(frames: Sequence[Frame], split_key: str) -> list[Stack]:
+    groups = grouped(frames, SPLIT_KEYS[split_key])
     # By value where it means something, so that the order of the files does not matter.
-    keys = sorted(groups, key=str) if distinction in PLANNED else groups
+    keys = sorted(groups, key=str) if split_key in PROTOCOL_KEYS else groups
     parts = [_stack(groups[key]) for key in keys]
     for number, part in enumerate(parts, 1):
         part.notes = (
-            f"The series holds {len(parts)} acquisitions, told apart by {distinction}; "
+            f"The series holds {len(parts)} acquisitions, told apart by {split_key}; "
             f"this is number {number}.",
         )
     return parts
 
 
-def _layers(
-    frames: Sequence[Frame], distinctions: Sequence[str], layers: int, thumbnails: Thumbnails
+def _split_coincident(
+    frames: Sequence[Frame], split_keys: Sequence[str], layers: int, thumbnails: Thumbnails
 ) -> list[Stack]:
-    """Split by the first distinction that leaves each place once in each part, if any does."""
-    for distinction in distinctions:
-        if 1 < len(set(map(DISTINCTIONS[distinction], frames))) <= layers:
-            parts = _split(frames, distinction)
+    """Split by the first key that leaves each location once in each part, if any does."""
+    for split_key in split_keys:
+        if 1 < len(set(map(SPLIT_KEYS[split_key], frames))) <= layers:
+            parts = _split(frames, split_key)
             if all(_drop_resent(part, thumbnails) and len(part.frames) > 1 for part in parts):
                 return parts
     return []
 
 
 def _drop_resent(stack: Stack, thumbnails: Thumbnails) -> bool:
-    """Keep one image at each place, if the others there are the same but for a small change."""
-    places = list(_at_each_place(stack.frames, stack.places_mm))
-    for together in places:
+    """Keep one image at each location, if the others there are the same but for a small change."""
+    locations = list(_by_location(stack.frames, stack.locations_mm))
+    for together in locations:
         together.sort(key=lambda frame: frame.header.syntax in LOSSY_SYNTAXES)
-    resent = [(copy, original) for original, *copies in places for copy in copies]
+    resent = [(copy, original) for original, *copies in locations for copy in copies]
     if not all(thumbnails.are_one_image(*pair) for pair in resent):
         return False
     if changed := [pair for pair in resent if thumbnails.mean_difference_hu(*pair)]:
-        copy, original = map(slice_name, changed[0])
+        copy, original = (frame.name for frame in changed[0])
         more = f" So it is with {len(changed) - 1} more." if len(changed) > 1 else ""
         stack.notes += (f"{copy} repeats {original} with a small change, and was not read.{more}",)
-    stack.places_mm = stack.places_mm[np.cumsum([0, *map(len, places[:-1])])]
-    stack.frames = [together[0] for together in places]
+    stack.locations_mm = stack.locations_mm[np.cumsum([0, *map(len, locations[:-1])])]
+    stack.frames = [together[0] for together in locations]
     stack.copies += resent
     return True
 
 
-def _unmixed(whole: Stack, thumbnails: Thumbnails) -> list[Stack]:
+def _split_interleaved(whole: Stack, thumbnails: Thumbnails) -> list[Stack]:
     """Part passes or people whose slices lie between or after each other's."""
-    for distinction, value in DISTINCTIONS.items():
+    for split_key, value in SPLIT_KEYS.items():
         values = list(map(value, whole.frames))
         if not 1 < len(set(values)) <= len(values) / 2:
             continue
-        parts = _split(whole.frames, distinction)
+        parts = _split(whole.frames, split_key)
         if (
-            _lie_in_each_other(parts)
-            if distinction == "acquisition"
+            _overlap(parts)
+            if split_key == "acquisition"
             else _changes_body(whole.frames, values, thumbnails)
         ):
             parts[0].copies = whole.copies
@@ -207,7 +198,7 @@ def _changes_body(frames: list[Frame], values: list[Hashable], thumbnails: Thumb
 
 def _check_alternation(stack: Stack, thumbnails: Thumbnails) -> None:
     """Raise a ReadError if two bodies take turns. Only a series that is irregular is looked at."""
-    frames, steps = stack.frames, np.diff(stack.places_mm)
+    frames, steps = stack.frames, np.diff(stack.locations_mm)
     instances = {(frame.header.instance_uid, frame.number) for frame in frames}
     if len(frames) < 4 or (len(instances) == len(frames) and np.ptp(steps) < 2 * SAME_POSITION_MM):
         return
@@ -216,36 +207,38 @@ def _check_alternation(stack: Stack, thumbnails: Thumbnails) -> None:
     differ = thumbnails.mean_difference_hu
     if differ(first, second) > max(OTHER_BODY_HU, SUDDEN_CHANGE * differ(first, third)):
         raise ReadError(
-            f"The neighbouring slices {slice_name(first)} and {slice_name(second)} do not show "
+            f"The neighbouring slices {first.name} and {second.name} do not show "
             f"the same body. {EXPORT_APART}"
         )
 
 
-def _lie_in_each_other(parts: list[Stack]) -> bool:
+def _overlap(parts: list[Stack]) -> bool:
     """Tell repeated passes over the chest from one pass that was made in several steps."""
     if len(parts) < 2 or min(len(part.frames) for part in parts) < FEWEST_IN_ACQUISITION:
         return False
-    common = min(part.places_mm[-1] for part in parts) - max(part.places_mm[0] for part in parts)
-    return bool(common > min(np.ptp(part.places_mm) for part in parts) / 2)
+    common = min(part.locations_mm[-1] for part in parts) - max(
+        part.locations_mm[0] for part in parts
+    )
+    return bool(common > min(np.ptp(part.locations_mm) for part in parts) / 2)
 
 
-def _at_each_place(frames: list[Frame], places: NDArray[np.float64]) -> Iterator[list[Frame]]:
-    starts = np.flatnonzero(np.diff(places) >= SAME_POSITION_MM) + 1
+def _by_location(frames: list[Frame], locations: Floats) -> Iterator[list[Frame]]:
+    starts = np.flatnonzero(np.diff(locations) >= SAME_POSITION_MM) + 1
     for start, end in pairwise([0, *starts, len(frames)]):
         yield frames[start:end]
 
 
 def _stack(frames: Sequence[Frame]) -> Stack:
-    normal = directions(frames[0])[0]
-    places = np.array([frame.position for frame in frames]) @ normal
-    order = np.argsort(places, kind="stable")
+    """Sort the frames, and set aside those whose pixel data repeats another's byte for byte."""
+    locations = locations_mm(frames)
+    order = np.argsort(locations, kind="stable")
     kept: list[Frame] = []
     copies = []
-    for together in _at_each_place([frames[index] for index in order], places[order]):
+    for together in _by_location([frames[index] for index in order], locations[order]):
         originals: dict[Hashable, Frame] = {}
         for frame in together:
             content = (frame.header.pixel_digest(), frame.number) if len(together) > 1 else None
             if (original := originals.setdefault(content, frame)) is not frame:
                 copies.append((frame, original))
         kept += originals.values()
-    return Stack(kept, np.array([frame.position for frame in kept]) @ normal, copies)
+    return Stack(kept, locations_mm([frames[0], *kept])[1:], copies)

@@ -27,7 +27,7 @@ from lunglens.study import Kind, LeftOut, Rejected, Study
 if TYPE_CHECKING:
     from lunglens.isolation import Workers
     from lunglens.read.dicom import DicomCollector
-    from lunglens.read.dicom_ahead import Ahead
+    from lunglens.read.dicom_header import Frame
 
 Placed: TypeAlias = tuple[Place, Found]
 NO_STUDY = "No study to screen."
@@ -194,14 +194,16 @@ class Search:
                 found = or_failed(entry[0].source, nifti_studies(entry[0], self._kind))
             yield from zip(repeat(place), found)
 
-    def _dicom_files(self, folder: Folder) -> Iterator[tuple["DicomCollector", File, "Ahead"]]:
+    def _dicom_files(
+        self, folder: Folder
+    ) -> Iterator[tuple["DicomCollector", File, "list[Frame] | None"]]:
         from lunglens.read.dicom import DicomCollector
-        from lunglens.read.dicom_ahead import read_ahead
+        from lunglens.read.dicom_prefetch import prefetch_frames
 
         dicom = self._dicom = self._dicom or DicomCollector(self._kind, self._workers)
         if broken := [entry.source for entry in folder.entries if isinstance(entry, Rejected)]:
             dicom.broken[folder.source].update(broken)
-        for file, frames in read_ahead(folder.holding("dicom"), self._workers):
+        for file, frames in prefetch_frames(folder.holding("dicom"), self._workers):
             yield dicom, file, frames
 
 

@@ -10,8 +10,9 @@ from lunglens.errors import ReadError
 from lunglens.read.dicom_file import parse
 from lunglens.read.dicom_identity import Person, person_of
 from lunglens.read.files import reading
-from lunglens.read.finding import open_files
+from lunglens.read.finding import find_studies, open_files
 from lunglens.read.walking import Walk
+from lunglens.study import Study
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -30,13 +31,15 @@ def on_disk(source: str) -> Path:
     return next((place for place in path.parents if place.is_file()), path)
 
 
-def files_behind(sources: Iterable[str], series_uid: str | None) -> list[str]:
+def files_behind(sources: Iterable[str], series_uid: str | None, study_id: str = "") -> list[str]:
     """Return each file once. A scan that was resliced or rejected names only its folder, which
-    stands for the images of its series there."""
-    return [file for source in dict.fromkeys(sources) for file in _files(source, series_uid)]
+    stands for the images of its series there. Where two people share it, `study_id` says whose."""
+    return [
+        file for source in dict.fromkeys(sources) for file in _files(source, series_uid, study_id)
+    ]
 
 
-def _files(source: str, series_uid: str | None) -> list[str]:
+def _files(source: str, series_uid: str | None, study_id: str) -> list[str]:
     with suppress(ReadError):
         for stream in open_files([source]):
             if not (series_uid and stream.read(2) == b"PK"):  # a zip can be the series' folder
@@ -49,9 +52,12 @@ def _files(source: str, series_uid: str | None) -> list[str]:
     )
     stated = {file: _stated(file) if form == "dicom" else (None, None) for file, form in inside}
     files = {file: person for file, (series, person) in stated.items() if series == series_uid}
-    # Of two people with one series UID, the folder does not say who is meant.
-    pairs = combinations(set(filter(None, files.values())), 2)
-    return [*files] if all(first.can_be(second) for first, second in pairs) else []
+    if all(a.can_be(b) for a, b in combinations(set(filter(None, files.values())), 2)):
+        return [*files]
+    for found in find_studies([on_disk(source)]):
+        if isinstance(found, Study) and found.id == study_id and found.geometry:
+            return list(dict.fromkeys(file for file, _ in found.geometry.frames))
+    return []
 
 
 def _stated(source: str) -> tuple[str | None, Person | None]:

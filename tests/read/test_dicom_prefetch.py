@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from lunglens.isolation import Workers
-from lunglens.read import dicom_ahead, find_studies
+from lunglens.read import dicom_prefetch, find_studies
 from lunglens.study import Study
 from tests import phantoms
 
@@ -39,7 +39,7 @@ def test_workers_and_threads_find_what_one_core_finds(export, tmp_path, monkeypa
     with Counting(2) as workers:
         assert list(find_studies(source, workers=workers)) == alone
         assert workers.jobs > 1
-    monkeypatch.setattr(dicom_ahead, "LARGE_BYTES", 0)
+    monkeypatch.setattr(dicom_prefetch, "LARGE_BYTES", 0)
     assert list(find_studies(source)) == alone
 
 

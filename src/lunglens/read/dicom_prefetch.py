@@ -5,19 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from lunglens.errors import LungLensError
 from lunglens.pipelining import in_order
 from lunglens.read.dicom_header import Frame, read_frames
-from lunglens.read.dicom_triage import technique
+from lunglens.read.dicom_triage import modality_of
 from lunglens.read.files import File
 
 if TYPE_CHECKING:
     from lunglens.isolation import Workers
-
-# None for a file that is left to be read in its turn, as is one with a fault to report.
-Ahead: TypeAlias = list[Frame] | None
 
 # A large file is mostly hashing, which threads can share; a small one is mostly parsing.
 LARGE_BYTES = 1 << 20
@@ -26,7 +23,10 @@ FILES_A_JOB = 32
 FEWEST_FOR_WORKERS = 2 * FILES_A_JOB
 
 
-def read_ahead(files: Sequence[File], workers: "Workers | None") -> Iterator[tuple[File, Ahead]]:
+def prefetch_frames(
+    files: Sequence[File], workers: "Workers | None"
+) -> Iterator[tuple[File, list[Frame] | None]]:
+    """Yield each file with its frames, or None if it is left to be read, or to fail, in turn."""
     if len(files) > 1 and sum(file.size for file in files) > LARGE_BYTES * len(files):
         with ThreadPoolExecutor(THREADS, "lunglens-hashing") as threads:
             yield from _spread(files, threads.submit, 1, THREADS)
@@ -38,20 +38,20 @@ def read_ahead(files: Sequence[File], workers: "Workers | None") -> Iterator[tup
 
 def _spread(
     files: Sequence[File], submit: Callable[..., Future[Any]], step: int, width: int
-) -> Iterator[tuple[File, Ahead]]:
+) -> Iterator[tuple[File, list[Frame] | None]]:
     jobs = (files[start : start + step] for start in range(0, len(files), step))
     for job, read in in_order(((job, submit(_read_all, job)) for job in jobs), 2 * width):
         yield from zip(job, repeat(None) if isinstance(read, LungLensError) else read, strict=False)
 
 
-def _read_all(files: Sequence[File]) -> list[Ahead]:
+def _read_all(files: Sequence[File]) -> list[list[Frame] | None]:
     return list(map(_read, files))
 
 
-def _read(file: File) -> Ahead:
+def _read(file: File) -> list[Frame] | None:
     with suppress(Exception):
         frames = read_frames(file)
-        if technique(frames[0].header) == "xray":
+        if modality_of(frames[0].header) == "xray":
             frames[0].header.digest()  # which the header keeps, for the study's id
         return frames
     return None
