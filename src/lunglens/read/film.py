@@ -157,7 +157,7 @@ def _enlarged(cells: Floats, shape: tuple[int, ...]) -> Floats:
 def _core(anatomy: Mask) -> NDArray[np.intp]:
     """Return a box in the largest mass of anatomy. Icons and thumbnails are smaller."""
     around = _around(anatomy)
-    bulk = _enlarged(_blurred(np.multiply(_blurred(around, 11), around + 1), 9), anatomy.shape)
+    bulk = _enlarged(_blurred(_blurred(around, 11) * (around + 1), 9), anatomy.shape)
     row, column = np.unravel_index(bulk.argmax(), bulk.shape)
     ends = []
     for line, peak in ((bulk[row], column), (bulk[:, column], row)):
@@ -169,8 +169,7 @@ def _core(anatomy: Mask) -> NDArray[np.intp]:
 def _skew(small: Thumbnail) -> float:
     """Return the angle of the long straight edges around the anatomy, in degrees clockwise."""
     greys, anatomy, _ = small
-    down, right = np.gradient(greys)
-    down, right = _blurred(down, 3), _blurred(right, 3)
+    down, right = (_blurred(np.asarray(each), 3) for each in np.gradient(greys))
     slope = np.hypot(down, right)
     around = _around(anatomy)
     near = _enlarged(_blurred(around, 5), greys.shape) > 0.15

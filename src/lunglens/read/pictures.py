@@ -11,7 +11,6 @@ from PIL import TiffImagePlugin as tiff
 from lunglens.errors import ReadError
 from lunglens.read import tones
 from lunglens.read.files import File, reading, short_id
-from lunglens.read.film import find_film
 from lunglens.read.limits import MOST_PIXELS, check_size
 from lunglens.read.shrinking import draft, shrink_factor
 from lunglens.study import Decoded, Kind, Pixels, Study
@@ -124,8 +123,7 @@ class PictureDecoder:
             draft(image, shrink_factor(shape, least_side))
             drafted, pixels = image.size[::-1], values(image)
         full_shape = shape if pixels.shape == drafted else shape[::-1]  # turned by its EXIF tag
-        film = find_film(pixels)
-        return Decoded(tones.stretched(pixels, tones.sample(pixels, film)), full_shape, film=film)
+        return tones.xray(pixels)._replace(full_shape=full_shape)
 
 
 def picture_study(

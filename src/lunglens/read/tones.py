@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from lunglens.errors import ReadError
 from lunglens.placement import Placement
 from lunglens.read.film import find_film
-from lunglens.study import Pixels, Units
+from lunglens.study import Decoded, Pixels, Units
 
 Value = TypeVar("Value", bound=np.generic)
 
@@ -72,6 +72,12 @@ def stretched(pixels: Pixels, sampled: "Pixels | None" = None) -> Pixels:
     return rescaled(pixels, black, white)
 
 
+def xray(pixels: Pixels) -> Decoded:
+    """Find an X-ray's film and stretch the picture by that alone, in place."""
+    film, (height, width) = find_film(pixels), pixels.shape
+    return Decoded(stretched(pixels, sample(pixels, film)), (height, width), film=film)
+
+
 def share_within(pixels: Pixels, low: float, high: float) -> float:
     values = sample(pixels)
     return float(np.mean((values >= low) & (values <= high)))
@@ -109,7 +115,7 @@ def ct_scale(pixels: Pixels) -> CtScale:
 def in_units(pixels: Pixels, scale: CtScale | None) -> Pixels:
     """Finish an X-ray, which has no scale, or a CT slice, whose greys have a meaning; in place."""
     if scale is None:
-        return stretched(pixels, sample(pixels, find_film(pixels)))
+        return xray(pixels).values
     if scale.units == "hu":
         return np.maximum(pixels, LOWEST_HU, out=pixels)
     return rescaled(pixels, 0, scale.white)
