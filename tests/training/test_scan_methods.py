@@ -92,8 +92,17 @@ def runs(scans, tmp_path_factory):
     return out
 
 
-def screen(model, numbers=range(100, 108)):
-    return lunglens.screen([scan(n) for n in numbers], model=model, kind="ct-scan", units="hu")
+def whole_scan(number):
+    """Only a scan whose lungs end within it can be cleared, so these fade out at both ends."""
+    volume, (y, x) = scan(number), np.mgrid[:48, :48] / 47
+    trunk = np.hypot((y - 0.5) / 0.33, (x - 0.5) / 0.45) < 1
+    fade = np.linspace(0.2, 1, 5)[:, None, None]
+    top, bottom = (end + fade * (trunk & (end < -100)) * (40 - end) for end in volume[[0, -1]])
+    return np.concatenate([top[::-1], volume, bottom]).astype(np.int16)
+
+
+def screen(model, numbers=range(100, 108), make=scan):
+    return lunglens.screen([make(n) for n in numbers], model=model, kind="ct-scan", units="hu")
 
 
 @pytest.mark.parametrize("method", ["adleast", "ccat", "ccat-gmlp"])
@@ -127,7 +136,7 @@ def test_an_ensemble_stands_alone(runs, scans, tmp_path):
     members = [str(copies / name) for name in ("adleast", "ccat", "ccat-gmlp")]
     run.train(load_recipe("ensemble", {"members": members}), scans / "split.csv", tmp_path / "out")
     shutil.rmtree(copies)
-    healthy, ill = screen(tmp_path / "out", [100, 101])
+    healthy, ill = screen(tmp_path / "out", [100, 101], whole_scan)
     assert (healthy.label, ill.label) == ("non-covid", "covid")
     assert [vote.model for vote in ill.votes] == ["adleast", "ccat", "ccat-gmlp"]
     assert str(tmp_path) not in (tmp_path / "out/model/model.json").read_text()
@@ -159,7 +168,10 @@ def test_a_slice_model_is_pooled_and_judged_by_the_models_that_held_each_fold_ou
     unfolded = [replace(each, fold=None) for each in load_dataset(scans / "scans.csv").examples]
     write_manifest(unfolded, data := tmp_path / "scans.csv")
     model = run.train(pooled(member), data, tmp_path / "scans")
-    assert [result.label for result in screen(model.path)] == ["normal", "covid"] * 4
+    assert [result.label for result in screen(model.path, make=whole_scan)] == [
+        "normal",
+        "covid",
+    ] * 4
     right = {e.data.split(", by")[0]: e for e in model.spec.card.results if e.name == "Accuracy"}
     assert right["cross-validation"].count == 42
     assert right["cross-validation"].value > 0.9
@@ -180,7 +192,7 @@ def test_a_final_model_that_scores_unlike_its_fold_models_clears_no_ill_patient(
     learner.network.head[-1].bias.data[0] += 50  # everything now looks normal
     write_fold_model(learner, member / "model", [])
     model = run.train(pooled(member, leave_out=[]), scans / "scans.csv", tmp_path / "scans")
-    assert all("covid" in result.possible for result in screen(model.path))
+    assert all("covid" in result.possible for result in screen(model.path, make=whole_scan))
     assert "for covid did not carry over" in model.spec.card.limits[-1]
     (missed,) = (e for e in model.spec.card.results if e.name == "Ruled out, of covid")
     assert (missed.value, missed.count) == (1, 21)
