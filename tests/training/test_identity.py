@@ -17,6 +17,7 @@ from lunglens.errors import UsageError
 from lunglens.models.folder import WEIGHTS_FILE, open_model, seal
 from lunglens.training import run
 from lunglens.training.grid import run_grid
+from lunglens.training.lineage import pretrained_identity
 from lunglens.training.loop import StageRun
 from lunglens.training.recipe_files import load_recipe
 from tests import phantoms
@@ -132,6 +133,19 @@ def test_other_pretrained_weights_are_trained_from_afresh(data, tmp_path, steps)
         steps.clear()
         fit(data, tmp_path / "run", backbone_options=options)
         assert bool(steps) == trains
+
+
+def test_downloaded_weights_are_known_by_content(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    recipe, identities = load_recipe("xvitcos"), []
+    repository = tmp_path / f"models--timm--{recipe.architecture.backbone}"
+    (repository / "refs").mkdir(parents=True)
+    for revision, weights in (("a", "one"), ("b", "one"), ("c", "two")):
+        (repository / "refs/main").write_text(revision)
+        (repository / "snapshots" / revision).mkdir(parents=True)
+        (repository / "snapshots" / revision / "model.safetensors").write_text(weights)
+        identities.append(pretrained_identity(recipe))
+    assert identities[0] == identities[1] != identities[2]
 
 
 def test_a_grid_hashes_each_file_once_and_keeps_no_row_of_other_data(
