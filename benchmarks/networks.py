@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from lunglens.decide.verdict import verdict
 
 from benchmarks.ceiling import floor_s
 from benchmarks.harness import SHARED, Cost, Row, apart, measure
 from lunglens.datasets import load_dataset
-from lunglens.decide.verdict import verdict
 from lunglens.models.folder import ModelFolder, open_model
 from lunglens.preprocess import prepare, read_grey
 from lunglens.runtime.engine import Engine

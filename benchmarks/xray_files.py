@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 import pydicom
+from lunglens.decide.verdict import verdict
 from PIL import Image
 from pydicom.data import get_testdata_file
 from pydicom.uid import JPEG2000Lossless, generate_uid
@@ -16,7 +17,6 @@ from pydicom.uid import JPEG2000Lossless, generate_uid
 from benchmarks.harness import SHARED
 from benchmarks.interfaces import Decision, decisions
 from lunglens.datasets import load_dataset
-from lunglens.decide.verdict import verdict
 from lunglens.models.folder import open_model
 from lunglens.preprocess import prepare, to_grey
 from lunglens.read import open_study

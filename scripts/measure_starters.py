@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from lunglens.datasets import Example, load_boxes, load_dataset
 from lunglens.decide.lungs import LEAST_LUNG, lung_share
 from lunglens.evaluation.cross_validation import joined
-from lunglens.evaluation.heatmaps import judge_heatmaps
+from lunglens.evaluation.heatmaps import evaluate_heatmaps
 from lunglens.evaluation.key_metrics import key_metrics
 from lunglens.evaluation.predictions import Predictions, predict
 from lunglens.metrics import Estimate
@@ -68,7 +68,7 @@ def xray(data: Path) -> None:
             for old, new in zip(rsna, changed, strict=True):
                 change(Image.open(old.path)).save(new.path)
             show(f"RSNA, {name}", predict(model, changed))
-    for method, each in judge_heatmaps(model, rsna, load_boxes(data / "boxes.csv")).items():
+    for method, each in evaluate_heatmaps(model, rsna, load_boxes(data / "boxes.csv")).items():
         count = each.pointing.count if each.pointing else 0
         print(method, count, text(each.pointing), text(each.faithfulness), end=" ")
         print(each.likeness_with_shuffled_weights, flush=True)

@@ -1,5 +1,6 @@
 """The answer for one study, and the evidence behind it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeAlias
 
@@ -7,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, Field, InstanceOf
 
+from lunglens.labels import Triage
 from lunglens.study import Kind
 
-Status: TypeAlias = Literal["decided", "uncertain", "refused", "error"]
+Unscored: TypeAlias = Literal["refused", "error"]
+Status: TypeAlias = Literal["decided", "uncertain", Unscored]
+UNSCORED_HEADLINES = {"refused": "Refused", "error": "Could not be read"}
 # A file name in another encoding holds lone surrogates, which no JSON, page or database takes.
 Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())]
 
@@ -35,6 +39,7 @@ class Evidence:
 
     logits: NDArray[np.float32] | None = None  # one per label, before calibration
     features: NDArray[np.float32] | None = None  # the network's input to its head
+    outputs: dict[str, NDArray[np.float32]] = field(default_factory=dict)  # all heads, by name
     views: tuple[View, ...] = ()  # one for an image; for a scan, each slice read, head first
     map_method: str | None = None
 
@@ -62,17 +67,29 @@ class Vote(BaseModel):
     probabilities: dict[str, float] | None = None
 
 
+class LabelGroup(BaseModel):
+    """A label, or several that the model cannot separate, as people see it."""
+
+    labels: list[str]
+    words: str
+    probability: float | None
+
+
 class Result(BaseModel):
     """The answer for one study. docs/results.md describes each field."""
 
     id: str
     source: Text
     kind: Kind | None = None
+    triage: Triage
+    score: float | None = None  # the probability of any finding
+    headline: str
     status: Status
     label: str | None = None
     possible: list[str] = []
     most_likely: str | None = None
     probabilities: dict[str, float] | None = None
+    groups: list[LabelGroup] = []
     reason: Text
     notes: list[Text] = []
     partial: bool = False  # part of the lungs was not in the input
@@ -86,3 +103,10 @@ class Result(BaseModel):
     p: float | None = None  # of ADLeaST's signed-rank test; not a probability of disease
     votes: list[Vote] | None = None
     evidence: InstanceOf[Evidence] = Field(default=Evidence(), exclude=True, repr=False)
+
+    def words_for(self, label: str, shown: Iterable[str] = ()) -> str:
+        """Return the words of a label's group, and the label too if others `shown` are in it."""
+        group = next((group for group in self.groups if label in group.labels), None)
+        if group is None:
+            return label
+        return f"{group.words} ({label})" if {*shown} & {*group.labels} - {label} else group.words

@@ -7,13 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lunglens.decide.calibration import Calibration, Group, possible, probabilities
+from lunglens.decide.decision import decide
 from lunglens.decide.fitting import fit_calibration, patients_needed
 from lunglens.decide.separation import Scored
 from lunglens.decide.statements import describe_calibration
-from lunglens.decide.verdict import verdict
 from lunglens.errors import ModelError
+from lunglens.labels import propose_schema
 
 LABELS = ["normal", "pneumonia", "covid"]
+SCHEMA = propose_schema(LABELS)
 MASKS = {"normal": [1, 0, 0], "pneumonia": [0, 1, 0], "covid": [0, 0, 1], "non-covid": [1, 1, 0]}
 MASKS["opacity"] = [0, 1, 1]
 CLEAR, ILL, LIKE_PNEUMONIA, LIKE_COVID = (4, 0, 0), (0, 4, 4), (0, 4, 0), (0, 0, 4)
@@ -29,7 +31,7 @@ def cohort(*parts, noise=1.0, images=1, seed=0):
     sources, labels, centres = zip(*rows, strict=True)
     logits = np.repeat(centres + noise * random.normal(size=(len(rows), 3)), images, axis=0)
     return Scored(
-        labels=LABELS,
+        schema=SCHEMA,
         logits=logits + 0.2 * random.normal(size=logits.shape),
         truth=np.repeat(np.array([MASKS[label] for label in labels], dtype=bool), images, axis=0),
         patients=np.repeat(np.arange(len(rows)), images),
@@ -48,17 +50,17 @@ def groups_of(calibration):
 
 @given(st.lists(st.floats(-60, 60), min_size=3, max_size=3))
 def test_the_forced_choice_is_the_networks_own_and_never_ruled_out(logits):
-    answer = verdict(logits, LABELS, TWO_GROUPS)
-    chances = answer.probabilities
-    assert sum(chances.values()) == pytest.approx(1)
+    answer = decide(logits, SCHEMA, TWO_GROUPS)
+    shares = answer.probabilities
+    assert sum(shares.values()) == pytest.approx(1)
     assert logits[LABELS.index(answer.most_likely)] == pytest.approx(max(logits), abs=1e-9)
-    assert chances[answer.most_likely] == max(chances.values())
+    assert shares[answer.most_likely] == max(shares.values())
     assert answer.most_likely in answer.possible
-    assert max(chances["covid"], chances["pneumonia"]) <= 0.6 + 1e-9
+    assert max(shares["covid"], shares["pneumonia"]) <= 0.6 + 1e-9
 
 
 def test_answers_are_in_plain_words():
-    ill, clear = (verdict(logits, LABELS, TWO_GROUPS) for logits in ([0, 0, 9], [9, 0, 0]))
+    ill, clear = (decide(logits, SCHEMA, TWO_GROUPS) for logits in ([0, 0, 9], [9, 0, 0]))
     assert (ill.status, ill.label, ill.possible) == ("uncertain", None, ["pneumonia", "covid"])
     assert (
         ill.reason == "Pneumonia-like opacity; this model cannot tell COVID-19 from other causes."
@@ -68,15 +70,15 @@ def test_answers_are_in_plain_words():
 
 
 def test_a_model_without_calibration_rules_nothing_out():
-    assert verdict([30, 0, 0], LABELS, Calibration()).possible == LABELS
+    assert decide([30, 0, 0], SCHEMA, Calibration()).possible == LABELS
     assert "Not calibrated" in describe_calibration(Calibration())[0]
 
 
 def test_broken_scores_and_foreign_calibrations_are_errors():
     with pytest.raises(ModelError, match="not a number"):
-        verdict([np.nan, 0, 0], LABELS, TWO_GROUPS)
+        decide([np.nan, 0, 0], SCHEMA, TWO_GROUPS)
     with pytest.raises(ModelError, match="calibration is for"):
-        verdict([1, 0], ["non-covid", "covid"], TWO_GROUPS)
+        decide([1, 0], propose_schema(["non-covid", "covid"]), TWO_GROUPS)
 
 
 def test_an_answer_needs_no_slow_import():
@@ -96,18 +98,18 @@ def test_a_covid_only_source_is_evidence_for_ill_but_not_for_covid():
         unseen_sources={"b"},
     )
     assert groups_of(calibration) == [["normal"], ["pneumonia", "covid"]]
-    assert verdict(LIKE_COVID, LABELS, calibration).possible == ["pneumonia", "covid"]
-    assert verdict(CLEAR, LABELS, calibration).label == "normal"
+    assert decide(LIKE_COVID, SCHEMA, calibration).possible == ["pneumonia", "covid"]
+    assert decide(CLEAR, SCHEMA, calibration).label == "normal"
     card = " ".join(describe_calibration(calibration))
-    assert "Not told apart: pneumonia against covid" in card
+    assert "Not separable: pneumonia against covid" in card
     assert "on 25 and 25 patients from c" in card
-    assert "Told apart: normal against pneumonia or covid" in card
+    assert "Separable: normal against pneumonia or covid" in card
     assert "did not learn from b" in card
     assert Calibration.model_validate_json(calibration.model_dump_json()) == calibration
 
 
 def test_labels_that_one_source_shows_to_differ_are_decided():
-    assert verdict(LIKE_COVID, LABELS, fit_calibration(three_classes(40))).label == "covid"
+    assert decide(LIKE_COVID, SCHEMA, fit_calibration(three_classes(40))).label == "covid"
 
 
 def test_three_patients_prove_nothing_however_many_images_they_have():
@@ -118,7 +120,7 @@ def test_three_patients_prove_nothing_however_many_images_they_have():
 
 def test_a_small_flawless_set_decides_but_claims_no_coverage():
     calibration = fit_calibration(three_classes(10, noise=0.2))
-    answer = verdict(LIKE_COVID, LABELS, calibration)
+    answer = decide(LIKE_COVID, SCHEMA, calibration)
     assert answer.label == "covid"
     assert answer.probabilities["covid"] < 0.99
     assert "Coverage of covid was not shown" in " ".join(describe_calibration(calibration))
@@ -145,15 +147,15 @@ def test_partial_labels_show_ill_against_normal_but_never_a_cause():
         )
     )
     assert groups_of(calibration) == [["normal"], ["pneumonia", "covid"]]
-    assert calibration.separations[-1].by_partial_labels
-    assert verdict(CLEAR, LABELS, calibration).label == "normal"
-    assert verdict(LIKE_COVID, LABELS, calibration).possible == ["pneumonia", "covid"]
+    assert calibration.separations[-1].by_proxy_labels
+    assert decide(CLEAR, SCHEMA, calibration).label == "normal"
+    assert decide(LIKE_COVID, SCHEMA, calibration).possible == ["pneumonia", "covid"]
 
 
 def test_with_one_normal_patient_the_fit_does_not_lean_to_calling_everyone_ill():
     ill, clear = ("a", "covid", 40, (0, 0, 2)), ("a", "non-covid", 60, (2, 0, 0))
     calibration = fit_calibration(cohort(ill, clear, ("b", "normal", 1, CLEAR)))
-    assert verdict((2, 0, 0), LABELS, calibration).most_likely == "normal"
+    assert decide((2, 0, 0), SCHEMA, calibration).most_likely == "normal"
 
 
 @pytest.mark.parametrize("images", [1, 5])
@@ -189,6 +191,6 @@ def test_a_site_where_everything_looks_ill_can_clear_its_normals():
     calibration = fit_calibration(
         cohort(("site", "normal", 60, (0, 3, 0)), ("site", "pneumonia", 60, (0, 9, 0)))
     )
-    answer = verdict((0, 3, 0), LABELS, calibration)
+    answer = decide((0, 3, 0), SCHEMA, calibration)
     assert (answer.label, answer.most_likely) == ("normal", "normal")
-    assert "normal" not in verdict((0, 9, 0), LABELS, calibration).possible
+    assert "normal" not in decide((0, 9, 0), SCHEMA, calibration).possible

@@ -5,13 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lunglens.decide.calibration import Calibration
 from lunglens.decide.lungs import LEAST_CHEST, LEAST_LUNG, lung_share
-from lunglens.decide.scan_rules import ScanRule, pool
+from lunglens.decide.scan_rules import ScanRule, pool, signed_rank_ruling
 from lunglens.decide.slices import SURVEY_STEPS, ccat_windows, central, every_window, over_lungs
 from lunglens.decide.vote import majority
+from lunglens.labels import propose_schema
 from tests import phantoms
 
-TWO, THREE = ["non-covid", "covid"], ["normal", "pneumonia", "covid"]
+TWO, THREE = map(propose_schema, (["non-covid", "covid"], ["normal", "pneumonia", "covid"]))
 TEST = ScanRule(pooling="wilcoxon")
 
 
@@ -87,14 +89,25 @@ def test_p_is_the_share_of_sign_patterns_that_are_as_positive():
     sums = np.array(list(product([0, 1], repeat=len(scores)))) @ ranks
     pooled = pool(logits([*scores, 3.0]), TWO, TEST)
     assert pooled.p == pytest.approx(np.mean(sums >= ranks[scores > 0].sum()))
-    assert pooled.logits.argmax() == (pooled.p < 0.05)
+    for alpha, choice in ((pooled.p * 1.01, "covid"), (pooled.p, "non-covid")):
+        rule = ScanRule(pooling="wilcoxon", alpha=alpha)
+        assert signed_rank_ruling(pooled, TWO, Calibration(), rule).possible == [choice]
+
+
+@given(st.integers(12, 60), st.integers(2, 9), st.integers(0, 99))
+def test_what_calibration_takes_of_the_test_does_not_depend_on_the_slice_count(count, times, seed):
+    random = np.random.default_rng(seed)
+    scores = random.uniform(0.2, 1.8, count) * random.choice([-1, 1, 1], count)
+    thick, thin = (pool(logits(each), TWO, TEST) for each in (scores, scores.repeat(times)))
+    assert thick.p != thin.p
+    np.testing.assert_allclose(thick.logits, thin.logits)
 
 
 @pytest.mark.parametrize("scores", [[1, 0.9, 1.1, 1.2], [2.5] * 40, [0.01] * 40, [1] + [2] * 40])
 def test_too_few_usable_scores_are_never_negative(scores):
     pooled = pool(logits(scores), TWO, TEST)
     assert pooled.too_few
-    assert TWO[pooled.logits.argmax()] == "covid"
+    assert TWO.names[pooled.logits.argmax()] == "covid"
 
 
 def test_a_stricter_alpha_needs_more_scores():
@@ -104,7 +117,7 @@ def test_a_stricter_alpha_needs_more_scores():
 
 
 def test_the_labels_may_come_in_either_order():
-    pooled = pool(logits([0.8, 0.9, 1, 1.1, 1.2])[:, ::-1], TWO[::-1], TEST)
+    pooled = pool(logits([0.8, 0.9, 1, 1.1, 1.2])[:, ::-1], propose_schema(TWO.names[::-1]), TEST)
     assert pooled.logits.argmax() == 0
 
 

@@ -12,9 +12,9 @@ from lunglens.datasets import Example, write_manifest
 from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.errors import DataError
 from lunglens.evaluation.calibrating import calibrate_copy, calibrate_in_place
-from lunglens.evaluation.card import card_figures
+from lunglens.evaluation.card import card_metrics
 from lunglens.evaluation.evaluating import Options, evaluate
-from lunglens.evaluation.heatmaps import best_map_method, blanking_areas, judge_heatmaps, peak
+from lunglens.evaluation.heatmaps import best_map_method, blanking_areas, evaluate_heatmaps, peak
 from lunglens.evaluation.predictions import predict
 from lunglens.models.folder import open_model, seal
 from lunglens.models.spec import TrainingData
@@ -135,7 +135,7 @@ def test_a_new_model_names_the_sources_that_it_did_not_learn_from(model, example
 
 
 def test_a_card_has_figures_for_each_source(model, examples):
-    figures = {(f.data, f.name): f for f in card_figures(model, examples, "test")}
+    figures = {(f.data, f.name): f for f in card_metrics(model, examples, "test")}
     for data, count in (("test", 48), ("test, site-0", 24), ("test, site-1", 24)):
         area = figures[data, "AUROC, ill against normal"]
         assert (area.value, area.count) == (1, count)
@@ -176,7 +176,7 @@ def test_the_method_that_points_at_the_boxes_is_chosen(tiny_model, examples):
 
 
 def test_without_boxes_the_most_faithful_method_is_chosen(tiny_model, examples):
-    judged = judge_heatmaps(open_model(tiny_model), examples[-4:])
+    judged = evaluate_heatmaps(open_model(tiny_model), examples[-4:])
     best = max(("attribution", "generic"), key=lambda method: judged[method].faithfulness.value)
     assert best_map_method(tiny_model, examples[-4:]) == best
 
@@ -188,7 +188,9 @@ def test_a_mask_marks_lesions_in_white_and_not_its_lungs(tiny_model, examples, t
         mask[0, 0] = 255
         Image.fromarray(mask).save(path := tmp_path / example.path.name)
         marked.append(replace(example, mask=path))
-    pointing = judge_heatmaps(open_model(tiny_model), marked, blanking_images=0)["centre"].pointing
+    pointing = evaluate_heatmaps(open_model(tiny_model), marked, blanking_images=0)[
+        "centre"
+    ].pointing
     assert (pointing.value, pointing.count) == (pytest.approx(1 / 3), 3)
 
 

@@ -13,6 +13,7 @@ from PIL import Image
 from pydicom import Dataset
 
 import lunglens
+from lunglens.datasets import Example
 from lunglens.placement import Placement
 from lunglens.preprocess import Preprocessing, prepare, read_picture
 from lunglens.read import open_study, study_from_array, study_from_dataset
@@ -20,6 +21,8 @@ from lunglens.read.film import find_film
 from lunglens.reports import triage
 from lunglens.reports.previews import preview_png
 from lunglens.screening import Screener
+from lunglens.study import Box
+from lunglens.training.cache import prepared_images
 from tests import frames, phantoms, wrong_kinds
 
 SETTINGS = Preprocessing(size=64)
@@ -98,6 +101,16 @@ def test_the_surroundings_set_neither_the_range_nor_the_window(grey):
     bare, with_frame = (phantoms.xray_dataset(each, **windows) for each in (deep, framed))
     assert difference(with_frame, bare) == 0
     assert difference(bare) > 5
+
+
+def test_an_array_and_training_see_the_film_and_its_lesions_in_place(tmp_path):
+    framed = np.pad(FILM, ((100, 20), (200, 50)))
+    assert difference(study_from_array(framed, kind="xray")) == 0
+    file = phantoms.write_picture(tmp_path / "a.png", framed)
+    boxes = {file: [Box(200, 100, 320, 340)]}
+    ((image, lesions),) = prepared_images(tmp_path, [Example(path=file)], "xray", SETTINGS, boxes)
+    np.testing.assert_array_equal(image, prepared(FILM).pixels)
+    assert (lesions > 127).mean(axis=0).tolist() == [1] * 32 + [0] * 32
 
 
 def test_a_small_film_in_a_large_jpeg_is_not_decoded_small(tmp_path):

@@ -16,7 +16,7 @@ from lunglens.datasets import Example
 from lunglens.decide.calibration import Calibration, Group, softmax
 from lunglens.errors import ReadError
 from lunglens.models.folder import read_spec, seal
-from lunglens.preprocess import Preprocessing, read_grey, to_grey
+from lunglens.preprocess import Preprocessing, read_picture, to_grey
 from lunglens.read import dicom_pixels, open_study, study_from_array, study_from_dataset
 from lunglens.read.codes import spelled_out
 from lunglens.read.shrinking import shrink_factor
@@ -31,7 +31,7 @@ CHEST = phantoms.xray(SHAPE)
 
 def difference(study, least_side, smallest=None):
     """Return how far a shrunk image is from the whole one, both taken to one small size."""
-    grey, full_shape = read_grey(study, Preprocessing(size=16), least_side)
+    grey, full_shape, _ = read_picture(study, Preprocessing(size=16), least_side)
     assert full_shape == study.image().shape
     assert least_side <= min(grey.shape) < 2 * least_side or min(grey.shape) == smallest
     images = (grey / np.float32(255), study.image())
@@ -63,7 +63,7 @@ def test_other_formats_give_every_pixel(tmp_path):
         study_from_array(CHEST, kind="xray"),
     ):
         whole = to_grey(study_from_array(CHEST, kind="xray").image(), "display", Preprocessing())
-        np.testing.assert_array_equal(read_grey(study, Preprocessing(size=16), 90)[0], whole)
+        np.testing.assert_array_equal(read_picture(study, Preprocessing(size=16), 90)[0], whole)
 
 
 @pytest.mark.parametrize("least_side", [180, 90, 40, 20])
@@ -101,7 +101,7 @@ def test_padding_is_not_averaged_into_the_image():
     pixels = CHEST.astype(np.uint16)
     pixels[:, :31] = 4095
     study = encoded_as(uid.JPEG2000Lossless, pixels, "JPEG2000", {"PixelPaddingValue": 4095})
-    assert not read_grey(study, Preprocessing(size=16), 90)[0][:, :31].any()
+    assert not read_picture(study, Preprocessing(size=16), 90)[0][:, :31].any()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from lunglens.training.augment import augment
 from lunglens.training.optimising import learning_rate, make_optimiser
 from lunglens.training.recipe import Augmentation, Stage
 from lunglens.training.sampling import Sampler, draw_weights
-from lunglens.training.scoring import label_figures
+from lunglens.training.scoring import label_metrics
 
 MOVES = {
     "flip": True,
@@ -115,7 +115,7 @@ def test_a_source_without_normals_teaches_only_not_to_be_sure_of_normal():
 def test_validation_metrics_count_partial_labels():
     truth = np.repeat([[True, True, False], [False, True, True]], [90, 10], axis=0)
     always_normal = np.tile(np.float32([9, 0, 0]), (100, 1))
-    assert label_figures(always_normal, truth)["macro_f1"] == pytest.approx(9 / 19)
+    assert label_metrics(always_normal, truth)["macro_f1"] == pytest.approx(9 / 19)
 
 
 @pytest.mark.parametrize("decay", [0, 0.1])

@@ -15,11 +15,12 @@ from lunglens.audit.page import audit_page
 from lunglens.audit.schema import Audit, Counts, Duplicate, Entry, PatientLeak, Unreadable
 from lunglens.audit.shortcuts import CUES, find_shortcuts
 from lunglens.audit.thumbnails import Look, Looks, looked_at, usual_kind
-from lunglens.datasets import Dataset, Example, class_names, with_folds, with_splits, write_manifest
-from lunglens.datasets.labels import allowed_classes
+from lunglens.datasets import Dataset, Example, with_folds, with_splits, write_manifest
 from lunglens.datasets.manifest import path_from
 from lunglens.datasets.splits import patient_groups, repeats
 from lunglens.errors import DataError
+from lunglens.labels import LabelSchema, class_names, propose_schema
+from lunglens.labels.spelling import allowed_classes
 from lunglens.storage import write_atomically
 from lunglens.study import Kind
 
@@ -139,7 +140,10 @@ def _patient_leaks(dataset: Dataset) -> list[PatientLeak]:
 
 
 def _duplicates(dataset: Dataset, pairs: list[Pair]) -> list[Duplicate]:
-    examples, classes = dataset.examples, class_names(dataset.examples)
+    examples, schema = (
+        dataset.examples,
+        propose_schema(class_names(e.label for e in dataset.examples)),
+    )
     least: dict[int, float] = {}
     for pair in pairs:
         least[pair.first] = min(least.get(pair.first, 1), pair.likeness)
@@ -148,16 +152,16 @@ def _duplicates(dataset: Dataset, pairs: list[Pair]) -> list[Duplicate]:
             studies=_entries(dataset, members),
             likeness=min(least.get(index, 1) for index in members),
             across=_across(examples, members),
-            labels_conflict=_conflict([examples[index] for index in members], classes),
+            labels_conflict=_conflict([examples[index] for index in members], schema),
         )
         for members in copy_sets(len(examples), (pair[:2] for pair in pairs))
     ]
     return sorted(duplicates, key=lambda found: (not found.across, not found.labels_conflict))
 
 
-def _conflict(copies: list[Example], classes: list[str]) -> bool:
+def _conflict(copies: list[Example], schema: LabelSchema) -> bool:
     """Labels conflict if no class fits them all; findings, if one is both present and absent."""
-    allowed = [allowed_classes(copy.label, classes) for copy in copies if copy.label]
+    allowed = [allowed_classes(copy.label, schema) for copy in copies if copy.label]
     findings = {item for copy in copies for item in copy.findings.items()}
     return bool(allowed and not set.intersection(*allowed)) or any(
         value == 1 and (name, 0) in findings for name, value in findings

@@ -11,7 +11,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 from lunglens.audit.schema import Shortcut, Strength
 from lunglens.audit.thumbnails import GLIMPSE, Look
-from lunglens.datasets import Example, class_names, finding_names, findings_matrix, label_mask
+from lunglens.datasets import Example, finding_names, findings_matrix, label_mask
+from lunglens.labels import class_names, propose_schema
 from lunglens.metrics import Estimate, Flags, Floats, Indices, auroc, auroc_of, positives
 from lunglens.metrics.bootstrap import ALPHA
 
@@ -106,14 +107,14 @@ def _targets(examples: Sequence[Example]) -> dict[str, Sides]:
         matrix = findings_matrix(examples, names)
         has, lacks = matrix == 1, np.nan_to_num(matrix) == 0
     else:
-        names = class_names(examples)
+        names = class_names(example.label for example in examples)
         has, lacks = np.zeros((2, len(examples), min(len(names), MOST_CLASSES)), bool)
         if len(names) > MOST_CLASSES:
             common = Counter(examples[index].label for index in labelled).most_common(MOST_CLASSES)
             names = [str(label) for label, _ in common]
             truth = np.array([[examples[i].label == name for name in names] for i in labelled])
         else:
-            truth = label_mask([examples[index] for index in labelled], names)
+            truth = label_mask([examples[index] for index in labelled], propose_schema(names))
         has[labelled], lacks[labelled] = positives(truth), ~truth
     commonest = sorted(np.argsort(-has.sum(axis=0))[:MOST_CLASSES])
     return {names[column]: (has[:, column], lacks[:, column]) for column in commonest}

@@ -13,7 +13,7 @@ from lunglens.audit.copies import SIDE
 from lunglens.datasets import Example
 from lunglens.errors import LungLensError
 from lunglens.isolation import Workers
-from lunglens.preprocess import Grey, Preprocessing, prepare, read_grey, resize
+from lunglens.preprocess import Grey, Preprocessing, prepare, read_picture, resize
 from lunglens.progress import with_progress
 from lunglens.study import Kind
 
@@ -75,7 +75,7 @@ def usual_kind(looks: Iterable[Look | LungLensError]) -> Kind | None:
 
 def _look(example: Example) -> tuple[Look, bytes]:
     study = example.open()
-    grey, (height, width) = read_grey(study, GLIMPSE, LEAST_SIDE)
+    grey, (height, width), crop = read_picture(study, GLIMPSE, LEAST_SIDE)
     look = Look(
         kind=study.kind,
         width=width,
@@ -83,6 +83,6 @@ def _look(example: Example) -> tuple[Look, bytes]:
         slices=study.slice_count,
         view=study.origin.view if study.origin else None,
         age_years=study.origin.age_years if study.origin else None,
-        glimpse=prepare(grey, GLIMPSE, study.box).pixels,
+        glimpse=prepare(grey, GLIMPSE, crop).pixels,
     )
     return look, resize(grey, SIDE, SIDE).tobytes()

@@ -3,7 +3,7 @@
 from lunglens.datasets.boxes import load_boxes
 from lunglens.datasets.example import Dataset, Example, Split
 from lunglens.datasets.findings import finding_names, findings_matrix
-from lunglens.datasets.labels import canonical_label, class_names, label_mask
+from lunglens.datasets.labels import label_mask
 from lunglens.datasets.loading import join_datasets, load_dataset
 from lunglens.datasets.manifest import write_manifest
 from lunglens.datasets.splits import with_folds, with_splits
@@ -12,8 +12,6 @@ __all__ = [
     "Dataset",
     "Example",
     "Split",
-    "canonical_label",
-    "class_names",
     "finding_names",
     "findings_matrix",
     "join_datasets",

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lunglens.datasets.example import Example, Split
-from lunglens.datasets.labels import canonical_label
 from lunglens.datasets.splits import SPELLINGS
 from lunglens.errors import DataError
+from lunglens.labels import canonical_label
 from lunglens.read import find_studies
 from lunglens.read.walking import IMAGE_SUFFIX, WORD_SUFFIX, is_system_file, natural_order
 from lunglens.study import Kind, Study

@@ -9,12 +9,12 @@ from lunglens.datasets.covidx import is_covidx, read_covidx, with_sources_apart
 from lunglens.datasets.dicom_patients import with_dicom_patients
 from lunglens.datasets.example import Dataset, Example
 from lunglens.datasets.folders import SCAN_NAME, listing, read_class_folders
-from lunglens.datasets.labels import USUAL_ORDER, canonical_label
 from lunglens.datasets.manifest import ALIASES, examples_of, has_labels
 from lunglens.datasets.radiographs import is_chexpert, is_nih, read_chexpert, read_nih
 from lunglens.datasets.splits import SPELLINGS, split_in_name
 from lunglens.datasets.tables import MissingColumns, Table, read_table
 from lunglens.errors import DataError
+from lunglens.labels.spelling import USUAL_ORDER, canonical_label
 from lunglens.study import Kind
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")

@@ -10,10 +10,10 @@ from typing import Any
 
 from lunglens.datasets.example import Example, Findings
 from lunglens.datasets.findings import finding_name, finding_names, listed_findings
-from lunglens.datasets.labels import canonical_label
 from lunglens.datasets.splits import SPELLINGS
 from lunglens.datasets.tables import Row, Table, csv_text, known, number
 from lunglens.errors import DataError
+from lunglens.labels import canonical_label
 from lunglens.storage import write_atomically
 from lunglens.study import Box, Kind
 

@@ -12,8 +12,8 @@ from lunglens.errors import ModelError
 Floats: TypeAlias = NDArray[np.float64]
 
 DEFAULT_COVERAGE = 0.95
-LOWEST_BOUND = 0.7  # an AUROC's lower 95% bound must pass this for two labels to be told apart
-# Between labels that are not told apart, the network's preference mostly reflects where an image
+LOWEST_BOUND = 0.7  # an AUROC's lower 95% bound must pass this for two labels to be separable
+# Between labels that are not separable, the network's preference mostly reflects where an image
 # came from. This share of it is kept, so two such labels split 60:40 at most and keep their order.
 PREFERENCE_KEPT = 0.2
 LEAD = 1e-3  # keeps the forced choice on top once probabilities are rounded
@@ -24,7 +24,7 @@ class _Record(BaseModel):
 
 
 class Group(_Record):
-    """Labels that are ruled out together or not at all; one label, if it is told from the rest."""
+    """Labels that are ruled out together or not at all; one label, if it is separable from the rest."""
 
     labels: list[str] = Field(min_length=1)
     threshold: float = Field(ge=0, le=1)  # the group is ruled out below this probability
@@ -32,19 +32,19 @@ class Group(_Record):
 
 
 class Separation(_Record):
-    """How well two labels or groups were told apart, within the sources that hold both."""
+    """How well two labels or groups were separated, within the sources that hold both."""
 
     first: list[str]
     second: list[str]
-    told_apart: bool
+    separable: bool
     auroc: float | None = None  # None if no source holds both
     low: float | None = None
     patients: tuple[int, int] = (0, 0)
     sources: list[str] = []
-    by_partial_labels: bool = False  # one side also holds studies that may belong to the other
+    by_proxy_labels: bool = False  # one side also holds studies that may belong to the other
 
 
-class Kept(_Record):
+class SourceCoverage(_Record):
     """How often a label stayed possible for the calibration patients of one source who had it."""
 
     source: str
@@ -56,7 +56,7 @@ class ClassCoverage(_Record):
     label: str
     patients: int
     shown: bool  # there were enough patients for the conformal guarantee
-    kept: list[Kept] = []
+    kept: list[SourceCoverage] = []
 
 
 class Calibration(_Record):
@@ -82,8 +82,9 @@ class Calibration(_Record):
         return [[labels.index(label) for label in group.labels] for group in self.groups]
 
 
-def softmax(logits: Floats) -> Floats:
-    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+def softmax(logits: ArrayLike) -> Floats:
+    values = np.asarray(logits, np.float64)
+    powers = np.exp(values - values.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
@@ -115,13 +116,15 @@ def _with_choice_on_top(plain: Floats, evened: Floats) -> Floats:
     return evened + back.max(axis=1, keepdims=True) * (plain - evened)
 
 
-def possible(chances: Floats, labels: Sequence[str], calibration: Calibration) -> NDArray[np.bool_]:
+def possible(
+    calibrated: Floats, labels: Sequence[str], calibration: Calibration
+) -> NDArray[np.bool_]:
     """Return which labels [n, classes] calibrated probabilities leave; all, where none fits."""
-    left = np.zeros(chances.shape, dtype=bool)
+    left = np.zeros(calibrated.shape, dtype=bool)
     for columns, group in zip(calibration.columns(labels), calibration.groups, strict=True):
-        fits = chances[:, columns].sum(axis=1) >= group.threshold
+        fits = calibrated[:, columns].sum(axis=1) >= group.threshold
         left[:, columns] = fits[:, None]
     left[~left.any(axis=1)] = True
     for columns in calibration.columns(labels):
-        left[:, columns] |= np.isin(chances.argmax(axis=1), columns)[:, None]
+        left[:, columns] |= np.isin(calibrated.argmax(axis=1), columns)[:, None]
     return left

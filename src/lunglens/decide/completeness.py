@@ -38,7 +38,7 @@ def missing_parts(study: Study, sections: Sections) -> list[str]:
     missing = list(filter(None, [_cut_ends(study, shares), gap]))
     if not (missing or study.geometry) and around[-1] - around[0] <= FEWEST_LUNG_SLICES:
         missing.append("Part of the lungs is missing: they lie in too few slices.")
-    missing = missing or list(islice(_jumps(around, sections), 1))
+    missing = missing or list(islice(_jumps(study, around, sections), 1))
     if np.quantile([seen[index].open_rows for index in with_lung.tolist()], 0.75) > MOST_OPEN_ROWS:
         missing.append("Part of the lungs is missing: the field of view cuts through them.")
     # A lost file shows as a gap or a cut end, unless slices have no places or every other is lost.
@@ -87,7 +87,7 @@ def _stated_gaps(study: Study, around: list[int], sections: Sections) -> Iterato
             yield f"Part of the lungs is missing: a gap{size} follows slice {gap + 1}."
 
 
-def _jumps(around: list[int], sections: Sections) -> Iterator[str]:
+def _jumps(study: Study, around: list[int], sections: Sections) -> Iterator[str]:
     """Describe where slices were dropped or blanked without a trace. Each is found by bisection."""
 
     def changes(indices: Sequence[int]) -> list[float]:
@@ -95,8 +95,9 @@ def _jumps(around: list[int], sections: Sections) -> Iterator[str]:
         return [float(np.abs(a - b).mean()) for a, b in pairwise(greys)]
 
     def stands_out(changed: list[float], place: int, factor: float) -> bool:
-        beside = changed[max(place - 2, 0) : place] + changed[place + 1 : place + 3]
-        return bool(beside and changed[place] > max(NOISE_GREYS, factor * np.median(beside)))
+        sides = changed[max(place - 2, 0) : place], changed[place + 1 : place + 3]
+        usual = max((min(side) for side in sides if side), default=np.inf)
+        return changed[place] > max(NOISE_GREYS, factor * usual)
 
     coarse = changes(around)
     for place, (before, after) in enumerate(pairwise(around)):
@@ -106,6 +107,9 @@ def _jumps(around: list[int], sections: Sections) -> Iterator[str]:
             middle = (before + after) // 2
             upper, lower = changes([before, middle, after])
             before, after = (before, middle) if upper > lower else (middle, after)
+        # DICOM states each slice's position, so there a jump counts only within the lungs.
+        if study.origin and min(s.lung_share for s in sections([before, after])) < LEAST_LUNG:
+            continue
         near = range(max(before - 2, around[0]), min(after + 2, around[-1]) + 1)
         if stands_out(changes(near), before - near[0], JUMP_CHANGE):
             yield f"Part of the lungs is missing: slices {after} and {after + 1} do not match."

@@ -12,14 +12,14 @@ from lunglens.decide.calibration import (
     Calibration,
     ClassCoverage,
     Group,
-    Kept,
+    SourceCoverage,
     possible,
     probabilities,
 )
 from lunglens.decide.separation import Columns, Scored, group_labels
 from lunglens.metrics import Flags, Floats, patient_weights
 
-# A close call goes to a person, however well the calibration data were told apart. Capping a
+# A close call goes to a person, however well the calibration data were separated. Capping a
 # threshold only adds labels, so the guarantee stands.
 HIGHEST_THRESHOLD = 0.25
 HIGHEST_UNPROVEN_THRESHOLD = 0.15  # for a group with too few patients for a guarantee
@@ -56,13 +56,13 @@ def fit_calibration(
         unseen_sources=[source for source in sources if source in unseen_sources],
         separations=separations,
     )
-    chances = probabilities(scored.logits, scored.labels, calibration)
+    calibrated = probabilities(scored.logits, scored.labels, calibration)
     fitted = [
-        group.model_copy(update={"threshold": _threshold(scored, chances, columns, coverage)})
+        group.model_copy(update={"threshold": _threshold(scored, calibrated, columns, coverage)})
         for columns, group in zip(groups, open_groups, strict=True)
     ]
     calibration = calibration.model_copy(update={"groups": fitted})
-    left = possible(chances, scored.labels, calibration)
+    left = possible(calibrated, scored.labels, calibration)
     classes = [
         _record(scored, left, label, coverage)
         for columns in groups
@@ -78,10 +78,10 @@ def _fit_probabilities(
     allowed = np.stack([scored.truth[:, columns].any(axis=1) for columns in groups], axis=1)
     for group, columns in enumerate(groups):
         # With few `normal` patients, the best fit would call everyone ill. As in the test
-        # of separation, `non-covid` then stands in for them.
+        # of separation, `non-covid` is then their proxy.
         if scored.count_patients(scored.within(columns)) < enough:
-            stand_ins = allowed.all(axis=1) & scored.around(columns) & ~scored.truth.all(axis=1)
-            allowed[stand_ins] = np.arange(len(groups)) == group
+            proxies = allowed.all(axis=1) & scored.around(columns) & ~scored.truth.all(axis=1)
+            allowed[proxies] = np.arange(len(groups)) == group
     telling = ~allowed.all(axis=1)
     no_offsets = [0.0] * len(groups)
     if not telling.any():
@@ -110,9 +110,9 @@ def _fit_probabilities(
     return math.exp(plain.x[0]), no_offsets
 
 
-def _threshold(scored: Scored, chances: Floats, columns: Columns, coverage: float) -> float:
+def _threshold(scored: Scored, calibrated: Floats, columns: Columns, coverage: float) -> float:
     """Return the probability below which a group is ruled out, covering each of its labels."""
-    scores = chances[:, columns].sum(axis=1)
+    scores = calibrated[:, columns].sum(axis=1)
     members = scored.within(columns)
     classes = [members, *map(scored.labelled, _labels_within(scored, columns))]
     limits = [HIGHEST_THRESHOLD]
@@ -145,7 +145,9 @@ def _record(scored: Scored, left: Flags, label: Columns, coverage: float) -> Cla
     for source in np.unique(scored.sources[members]).tolist():
         here = members & (scored.sources == source)
         share = np.average(left[here, label[0]], weights=patient_weights(scored.patients[here]))
-        kept.append(Kept(source=source, patients=scored.count_patients(here), share=float(share)))
+        kept.append(
+            SourceCoverage(source=source, patients=scored.count_patients(here), share=float(share))
+        )
     patients = scored.count_patients(members)
     return ClassCoverage(
         label=" or ".join(scored.labels[column] for column in label),

@@ -1,14 +1,14 @@
 """From the scores of a scan's slices to one set of logits, and ADLeaST's test."""
 
 import math
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from lunglens.decide.calibration import Floats
+from lunglens.decide.calibration import Calibration, Floats
+from lunglens.decide.decision import ASK_A_PERSON, Ruling
 from lunglens.decide.slices import (
     CCAT_STRIDE,
     Indices,
@@ -18,10 +18,12 @@ from lunglens.decide.slices import (
     over_lungs,
     spread,
 )
+from lunglens.labels import LabelSchema
 
-# Labels that stand for the absence of what a model looks for. Every other label is a finding.
-ABSENCES = {"normal", "non-covid", "negative", "healthy", "no finding", "control", "clear"}
 TARGET_SD = math.sqrt(0.2)  # of ADLeaST's targets, at -1 and +1
+# p shrinks as slices get thinner, so calibration takes that of this many quantiles of the scores:
+# about the central slices of a usual scan.
+STANDARD_SCORES = 60
 
 
 class ScanRule(BaseModel):
@@ -55,35 +57,29 @@ class ScanRule(BaseModel):
 
 
 class Pooled(NamedTuple):
-    logits: Floats
+    logits: Floats  # the same for the same scores, however many slices hold them
     dropped: NDArray[np.bool_]
     p: float | None = None
     too_few: bool = False  # the test could not have come out positive, whatever the scores
 
 
-def clear_column(labels: Sequence[str]) -> int:
-    """Return the label that stands for finding nothing; the first, if none is named like that."""
-    return next((index for index, label in enumerate(labels) if label in ABSENCES), 0)
-
-
-def finding_scores(logits: ArrayLike, labels: Sequence[str]) -> Floats:
+def finding_scores(logits: ArrayLike, schema: LabelSchema) -> Floats:
     """Return each slice's log odds of any finding. For ADLeaST that is its output, y."""
-    values, clear = np.asarray(logits, np.float64), clear_column(labels)
-    return np.logaddexp.reduce(np.delete(values, clear, axis=1), axis=1) - values[:, clear]
+    values, clear = np.asarray(logits, np.float64), schema.clear_columns
+    return np.logaddexp.reduce(values[:, ~clear], 1) - np.logaddexp.reduce(values[:, clear], 1)
 
 
-def pool(logits: ArrayLike, labels: Sequence[str], rule: ScanRule) -> Pooled:
+def pool(logits: ArrayLike, schema: LabelSchema, rule: ScanRule) -> Pooled:
     """Return a scan's logits from its slices' logits [slices, classes]."""
-    scores = finding_scores(logits, labels)
+    scores = finding_scores(logits, schema)
     if rule.pooling == "wilcoxon":
-        return _tested(scores, clear_column(labels), rule)
+        return _tested(scores, int(schema.clear_columns[1]), rule)
     # Without a label for finding nothing, no slice is more suspicious than another.
-    share = rule.top_share if rule.pooling == "top" and ABSENCES.intersection(labels) else 1
+    share = rule.top_share if rule.pooling == "top" and schema.can_clear else 1
     # A share, and a part of the slice on its edge, so that the number of slices does not matter.
     weights = np.clip(share * len(scores) - np.arange(len(scores)), 0, 1)
     pooled = np.average(np.asarray(logits, np.float64)[np.argsort(-scores)], 0, weights)
-    pooled[clear_column(labels)] += rule.offset
-    return Pooled(pooled, np.zeros(len(scores), bool))
+    return Pooled(pooled + rule.offset * schema.clear_columns, np.zeros(len(scores), bool))
 
 
 def _tested(scores: Floats, clear: int, rule: ScanRule) -> Pooled:
@@ -95,8 +91,35 @@ def _tested(scores: Floats, clear: int, rule: ScanRule) -> Pooled:
     p = float(wilcoxon(kept, alternative="greater").pvalue) if len(kept) else None
     too_few = 0.5 ** len(kept) >= rule.alpha  # the p of scores that are all positive
     logits = np.zeros(2)
-    if p is None or too_few:
+    if too_few:
         logits[1 - clear] = np.median(scores)
     else:
-        logits[1 - clear] = math.log(rule.alpha / max(p, np.finfo(float).tiny))
+        standard = wilcoxon(spread(np.sort(kept), STANDARD_SCORES), alternative="greater")
+        logits[1 - clear] = math.log(rule.alpha / standard.pvalue)
     return Pooled(logits, dropped, p, too_few)
+
+
+def forced_choice(logits: Floats, schema: LabelSchema) -> Ruling:
+    """Return CCAT's answer where it has no calibration: the likeliest label."""
+    choice = schema.names[logits.argmax()]
+    reason = f"The network's forced choice, as it is not calibrated: {schema.words([choice])}."
+    return Ruling([choice], choice, reason, gives_probabilities=True)
+
+
+def signed_rank_ruling(
+    pooled: Pooled, schema: LabelSchema, calibration: Calibration, rule: ScanRule
+) -> Ruling | None:
+    """Return ADLeaST's answer where its test abstains, or no calibration replaces its alpha."""
+    names = schema.names
+    if pooled.too_few:
+        reason = (
+            f"Only {np.sum(~pooled.dropped)} of {len(pooled.dropped)} slice scores are usable, "
+            f"too few for the test ever to reach p < {rule.alpha:g}; {ASK_A_PERSON}"
+        )
+        return Ruling(names, names[pooled.logits.argmax()], reason)
+    if pooled.p is None or calibration.groups:
+        return None
+    positive = pooled.p < rule.alpha
+    choice = names[np.argmax(schema.clear_columns != positive)]
+    found = f"p {'<' if positive else '>='} {rule.alpha:g}: {schema.words([choice])}"
+    return Ruling([choice], choice, f"The signed-rank test gives {found}.")

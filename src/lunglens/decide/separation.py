@@ -1,4 +1,4 @@
-"""Which labels a model has been shown to tell apart. The others are joined into groups."""
+"""Which labels a model has been shown to separate. The others are joined into groups."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from lunglens.decide.calibration import LOWEST_BOUND, Separation
-from lunglens.decide.scan_rules import ABSENCES
+from lunglens.labels import LabelSchema
 from lunglens.metrics import Flags, Floats, Indices, any_class, auroc_within_sources
 
 FEWEST_PATIENTS = 5  # on each side; no interval is trusted on fewer
@@ -23,11 +23,15 @@ Columns = list[int]
 class Scored:
     """A model's logits on labelled studies that it did not learn from."""
 
-    labels: list[str]
+    schema: LabelSchema
     logits: Floats  # [n, classes]
     truth: Flags  # [n, classes]; a partial label allows several
     patients: Indices
     sources: NDArray[np.str_]
+
+    @property
+    def labels(self) -> list[str]:
+        return self.schema.names
 
     def within(self, columns: Columns) -> Flags:
         """Return the studies that certainly have one of these classes."""
@@ -46,7 +50,7 @@ class Scored:
 
 
 def group_labels(scored: Scored, enough: int) -> tuple[list[Columns], list[Separation]]:
-    """Join labels until all groups are told apart. Return the groups and every test made.
+    """Join labels until all groups are separable. Return the groups and every test made.
 
     `enough` is the number of patients that a coverage guarantee needs.
     """
@@ -58,8 +62,8 @@ def group_labels(scored: Scored, enough: int) -> tuple[list[Columns], list[Separ
             key = (tuple(first), tuple(second))
             if key not in tests:
                 tests[key] = _separate(scored, first, second, enough)
-            if not tests[key].told_apart:
-                failed.append((_unlikeness(tests[key]), first, second))
+            if not tests[key].separable:
+                failed.append((_unlikeness(tests[key], scored.schema), first, second))
         if not failed:
             return groups, list(tests.values())
         _, first, second = min(failed)
@@ -67,32 +71,32 @@ def group_labels(scored: Scored, enough: int) -> tuple[list[Columns], list[Separ
         groups = sorted([*others, sorted(first + second)])
 
 
-def _among_diseases(test: Separation) -> bool:
-    return ABSENCES.isdisjoint(test.first + test.second)
+def _among_diseases(test: Separation, schema: LabelSchema) -> bool:
+    return set(test.first + test.second) <= set(schema.findings)
 
 
-def _unlikeness(test: Separation) -> tuple[bool, float]:
-    """Diseases are joined first, so that `normal` can still be told from all of them together."""
-    return not _among_diseases(test), 1.0 if test.auroc is None else test.auroc
+def _unlikeness(test: Separation, schema: LabelSchema) -> tuple[bool, float]:
+    """Diseases are joined first, so that `normal` can still be separated from all of them together."""
+    return not _among_diseases(test, schema), 1.0 if test.auroc is None else test.auroc
 
 
 def _separate(scored: Scored, first: Columns, second: Columns, enough: int) -> Separation:
     one, other = scored.within(first), scored.within(second)
     test = _measure(scored, first, second, one, other)
-    if not test.told_apart and min(test.patients) < enough:
-        # `non-covid` may stand in for `normal` against "pneumonia or covid": its ill patients
-        # count as mistakes. It may not stand in for `pneumonia` against `covid`, where its
+    if not test.separable and min(test.patients) < enough:
+        # `non-covid` may be a proxy for `normal` against "pneumonia or covid": its ill patients
+        # count as mistakes. It is no proxy for `pneumonia` against `covid`, where its
         # healthy patients would make the task look easy.
         either = scored.within(first + second)
         for_one = either & scored.around(first) & ~scored.around(second)
         for_other = either & scored.around(second) & ~scored.around(first)
         if (for_one & ~one).any() or (for_other & ~other).any():
             test = _measure(scored, first, second, one | for_one, other | for_other)
-            test = test.model_copy(update={"by_partial_labels": True})
+            test = test.model_copy(update={"by_proxy_labels": True})
     scarce = min(scored.count_patients(one), scored.count_patients(other)) < enough
-    diseases = _among_diseases(test) and len(scored.labels) > 2
+    diseases = _among_diseases(test, scored.schema) and len(scored.labels) > 2
     if scarce and diseases and (test.auroc or 0) < NO_RESEMBLANCE:
-        return test.model_copy(update={"told_apart": False})
+        return test.model_copy(update={"separable": False})
     return test
 
 
@@ -105,11 +109,11 @@ def _measure(
     found = auroc_within_sources(one[used], scores, scored.patients[used], scored.sources[used])
     names = [[scored.labels[column] for column in side] for side in (first, second)]
     if found is None:
-        return Separation(first=names[0], second=names[1], told_apart=False)
+        return Separation(first=names[0], second=names[1], separable=False)
     return Separation(
         first=names[0],
         second=names[1],
-        told_apart=found.auroc.low > LOWEST_BOUND and min(found.patients) >= FEWEST_PATIENTS,
+        separable=found.auroc.low > LOWEST_BOUND and min(found.patients) >= FEWEST_PATIENTS,
         auroc=found.auroc.value,
         low=found.auroc.low,
         patients=found.patients,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,9 +24,9 @@ def central(count: int, fraction: float) -> Indices:
     return np.arange(first, last + 1)
 
 
-def spread(indices: Indices, count: int, phase: float = 0.5) -> Indices:
-    """Return `count` of the indices, evenly spaced; each more than once, if there are too few."""
-    return indices[((np.arange(count) + phase) * len(indices) / count).astype(int)]
+def spread(items: NDArray[Any], count: int, phase: float = 0.5) -> NDArray[Any]:
+    """Return `count` of the items, evenly spaced; each more than once, if there are too few."""
+    return items[((np.arange(count) + phase) * len(items) / count).astype(int)]
 
 
 def survey(depths: ArrayLike) -> Indices:

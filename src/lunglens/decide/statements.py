@@ -1,13 +1,13 @@
 """What a calibration did and did not show, in sentences for a model's card."""
 
 from lunglens.decide.calibration import LOWEST_BOUND, Calibration, ClassCoverage, Separation
-from lunglens.decide.verdict import in_words
+from lunglens.labels import in_words
 
 UNNAMED_SOURCE = "unnamed"
 
 
 def describe_calibration(calibration: Calibration) -> list[str]:
-    """Return the data, the labels told apart or not, and the coverage shown or not."""
+    """Return the data, the labels separable or not, and the coverage shown or not."""
     if not calibration.groups:
         return ["Not calibrated: no coverage was shown for any label. Run `lunglens calibrate`."]
     sentences = [f"Calibrated on {_patients(calibration.patients)}{_from(calibration.sources)}."]
@@ -20,7 +20,7 @@ def describe_calibration(calibration: Calibration) -> list[str]:
     for test in calibration.separations:
         final = set(test.first) in groups and set(test.second) in groups
         joined = any(set(test.first + test.second) <= group for group in groups)
-        if final or (joined and not test.told_apart):
+        if final or (joined and not test.separable):
             sentences.append(_separation(test))
     if len(groups) == 1:
         return [*sentences, "No label is ever ruled out, so every answer is uncertain."]
@@ -39,7 +39,7 @@ def describe_calibration(calibration: Calibration) -> list[str]:
 
 def _separation(test: Separation) -> str:
     pair = " against ".join(in_words(side, "or") for side in (test.first, test.second))
-    outcome = "Told apart" if test.told_apart else "Not told apart"
+    outcome = "Separable" if test.separable else "Not separable"
     if test.auroc is None or test.low is None:
         return f"{outcome}: {pair}. No source holds both."
     sentence = (
@@ -47,9 +47,9 @@ def _separation(test: Separation) -> str:
         f"(must pass {LOWEST_BOUND}), on {test.patients[0]} and {_patients(test.patients[1])}"
         f"{_from(test.sources)}."
     )
-    if test.by_partial_labels:
-        sentence += " Patients with a partial label, such as non-covid, stood in on one side."
-    if not test.told_apart and test.low > LOWEST_BOUND:
+    if test.by_proxy_labels:
+        sentence += " On one side a partial label, such as non-covid, served as a proxy."
+    if not test.separable and test.low > LOWEST_BOUND:
         sentence += " That is too few patients to rule one out against the other."
     return sentence
 

@@ -90,7 +90,7 @@ def _usable(model: ModelFolder, dataset: Dataset) -> tuple[list[Example], list[s
         leave_out(others, "they are not in the calibration split")
     seen = seen_by([model.path], dataset.examples)  # a patient's other images may be in any split
     leave_out({dataset.examples[index].path for index in seen}, "the model has seen their patients")
-    examples_of_classes = without_other_findings(examples, model.spec.labels)
+    examples_of_classes = without_other_findings(examples, model.spec.label_schema)
     leave_out(
         {example.path for example in examples} - {examples[i].path for i in examples_of_classes},
         "the model has no class for other findings",
@@ -106,7 +106,9 @@ def _fit(
     """Return the calibration, the examples that it used, and notes on those that it could not."""
     if not 0.5 <= coverage < 1:
         raise UsageError(f"the coverage must be from 0.5 to below 1, such as 0.95, not {coverage}.")
-    fitting = [examples[index] for index in without_other_findings(examples, model.spec.labels)]
+    fitting = [
+        examples[index] for index in without_other_findings(examples, model.spec.label_schema)
+    ]
     if not fitting:
         raise DataError("there is no study to calibrate on.")
     everything = predict(model, fitting)

@@ -10,21 +10,23 @@ from lunglens.evaluation.key_metrics import key_metrics, pairs
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
 from lunglens.metrics import Estimate
 from lunglens.models.folder import open_model
-from lunglens.models.spec import Figure
+from lunglens.models.spec import Metric
 
 
-def card_figures(
+def card_metrics(
     model_dir: str | Path, examples: Sequence[Example], data_name: str
-) -> list[Figure]:
+) -> list[Metric]:
     """Screen the examples, and return the key metrics for all of them and for each source."""
     model = open_model(model_dir)
-    fitting = [examples[index] for index in without_other_findings(examples, model.spec.labels)]
+    fitting = [
+        examples[index] for index in without_other_findings(examples, model.spec.label_schema)
+    ]
     if not fitting:
         return []
-    return figures_of(predict(model, fitting), data_name)
+    return metrics_of(predict(model, fitting), data_name)
 
 
-def figures_of(everything: Predictions, data_name: str) -> list[Figure]:
+def metrics_of(everything: Predictions, data_name: str) -> list[Metric]:
     """Return the key metrics for all of the predictions and for each source."""
     sources = np.unique(everything.sources).tolist()
     if len(sources) == 1:
@@ -37,7 +39,7 @@ def figures_of(everything: Predictions, data_name: str) -> list[Figure]:
             for source in sources
         }
     return [
-        Figure(name=name, data=data, **estimate.model_dump())
+        Metric(name=name, data=data, **estimate.model_dump())
         for data, estimates in parts.items()
         for name, estimate in estimates.items()
     ]
@@ -51,7 +53,7 @@ def _of_one_source(predictions: Predictions) -> dict[str, Estimate]:
     """Add disease against disease, which across sources would only measure the sources."""
     areas = {
         f"AUROC, {pair.name}": area
-        for pair in pairs(predictions, predictions.findings)
+        for pair in pairs(predictions, predictions.schema.is_finding)
         if (area := pair.auroc(predictions))
     }
     return key_metrics(predictions) | areas

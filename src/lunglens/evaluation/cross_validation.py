@@ -4,18 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 from sklearn.model_selection import PredefinedSplit
 
 from lunglens.datasets import Example
 from lunglens.decide.calibration import Calibration
+from lunglens.decide.decision import decide
 from lunglens.decide.fitting import fit_calibration
 from lunglens.decide.scan_rules import ScanRule, pool
-from lunglens.decide.verdict import verdict
 from lunglens.errors import DataError
-from lunglens.evaluation.card import figures_of, left_out_title
+from lunglens.evaluation.card import left_out_title, metrics_of
 from lunglens.evaluation.predictions import Answer, Predictions
-from lunglens.models.spec import Figure
+from lunglens.models.spec import Metric
 
 
 class Rule(NamedTuple):
@@ -25,22 +24,13 @@ class Rule(NamedTuple):
     scan: ScanRule | None = None
 
     def applied(self, predictions: Predictions) -> Predictions:
-        labels = predictions.labels
+        schema = predictions.schema
 
         def decided(answer: Answer) -> Answer:
             if answer.logits is None:
                 return answer
-            logits = pool(answer.logits, labels, self.scan).logits if self.scan else answer.logits
-            new = verdict(logits, labels, self.calibration)
-            return answer._replace(
-                status=new.status,
-                most_likely=new.most_likely,
-                possible=new.possible,
-                scores=list(new.probabilities.values()),
-                are_probabilities=True,
-                reason=new.reason,
-                logits=logits.astype(np.float32),
-            )
+            logits = pool(answer.logits, schema, self.scan).logits if self.scan else answer.logits
+            return Answer.of(decide(logits, schema, self.calibration), logits)
 
         return replace(predictions, answers=list(map(decided, predictions.answers)))
 
@@ -50,10 +40,10 @@ class CrossValidation(NamedTuple):
     out_of_fold: Predictions
     by_source: Mapping[str, Predictions]
 
-    def metrics(self) -> list[Figure]:
+    def metrics(self) -> list[Metric]:
         titled = {left_out_title(source): each for source, each in self.by_source.items()}
         parts = {"cross-validation": self.out_of_fold} | titled
-        return [metric for title, each in parts.items() for metric in figures_of(each, title)]
+        return [metric for title, each in parts.items() for metric in metrics_of(each, title)]
 
 
 def calibrated(predictions: Predictions) -> Rule:

@@ -12,7 +12,7 @@ from lunglens.datasets.splits import SPELLINGS
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation import summary
 from lunglens.evaluation.calibrating import FINGERPRINT_FOLDER
-from lunglens.evaluation.heatmaps import BLANKING_IMAGES, MapMetrics, judge_heatmaps
+from lunglens.evaluation.heatmaps import BLANKING_IMAGES, MapMetrics, evaluate_heatmaps
 from lunglens.evaluation.key_metrics import key_metrics
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
 from lunglens.evaluation.subgroups import subgroup_columns, subgroups
@@ -76,7 +76,7 @@ def evaluate(
     boxes = load_boxes(options.boxes) if options.boxes else None
 
     answered = _answers(own, everyone, chosen)
-    fitting = without_other_findings(answered.examples, answered.labels)
+    fitting = without_other_findings(answered.examples, answered.schema)
     if not fitting:
         raise DataError(f"no study has one of the labels {', '.join(answered.labels)}.")
     predictions = answered.where(fitting)
@@ -94,7 +94,7 @@ def evaluate(
     folder = predictions.model
     if folder and folder.spec.map_methods and folder.spec.kind != "ct-scan":
         screened = predictions.where(np.flatnonzero(predictions.answered)).examples
-        heatmaps = judge_heatmaps(folder, screened, boxes, options.heatmap_images)
+        heatmaps = evaluate_heatmaps(folder, screened, boxes, options.heatmap_images)
     if boxes is not None and not any(figures.pointing for figures in heatmaps.values()):
         warnings.append("The boxes were not used: no study that has a heatmap has a box.")
 

@@ -18,8 +18,9 @@ from lunglens.datasets import Example
 from lunglens.datasets.lesions import lesion_mask
 from lunglens.decide.calibration import softmax
 from lunglens.errors import DataError, ReadError, UsageError
-from lunglens.evaluation.predictions import is_finding, opened
+from lunglens.evaluation.predictions import opened
 from lunglens.isolation import Workers
+from lunglens.labels.spelling import allowed_classes
 from lunglens.metrics import Estimate, Flags, Floats
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder, open_model
 from lunglens.models.map_method import MapMethod
@@ -61,7 +62,7 @@ class _Case(NamedTuple):
     given: Input
 
 
-def judge_heatmaps(
+def evaluate_heatmaps(
     model: ModelFolder,
     examples: Sequence[Example],
     boxes: Boxes | None = None,
@@ -96,7 +97,9 @@ def best_map_method(
         if any(each.count >= FEWEST_TO_CHOOSE_BY_POINTING for each in pointing.values()):
             best = max(each.value for each in pointing.values())
             methods = [method for method in methods if pointing[method].value == best]
-    if len(methods) > 1 and (cases := _cases(engine, _ill_first(examples)[:BLANKING_IMAGES])):
+    if len(methods) > 1 and (
+        cases := _cases(engine, _ill_first(engine, examples)[:BLANKING_IMAGES])
+    ):
         pixels, classes = _inputs(engine, cases)
         gaps = [
             np.diff(_areas(engine, pixels, classes, _maps(engine, method, pixels, classes))).mean()
@@ -124,14 +127,10 @@ def blanking_areas(probability: Callable[[Grey], Floats], pixels: Grey, relevanc
 
 def peak(relevance: Maps, given: Input) -> tuple[int, int]:
     """Return the row and column of the original image under the middle of the map's top cell."""
-    left, top, right, bottom = given.prepared.region
-    down, across = (
-        np.add(np.unravel_index(relevance.argmax(), relevance.shape), 0.5) / relevance.shape
-    )
-    height, width = given.shape
-    return int((top + down * (bottom - top)) * height), int(
-        (left + across * (right - left)) * width
-    )
+    cell = np.add(np.unravel_index(relevance.argmax(), relevance.shape), 0.5) / relevance.shape
+    place = given.prepared.placement.in_picture(cell[::-1])[::-1] * given.shape
+    row, column = place.clip(0, np.subtract(given.shape, 1))
+    return int(row), int(column)
 
 
 def _pointing(
@@ -139,8 +138,8 @@ def _pointing(
 ) -> dict[str, Estimate]:
     marked = [
         example
-        for example in _ill_first(examples)
-        if boxes.get(example.path) or (example.mask and is_finding(example.label))
+        for example in _ill_first(engine, examples)
+        if boxes.get(example.path) or (example.mask and _may_be_ill(engine, example))
     ]
     cases = [
         case for case in _cases(engine, marked[:POINTING_IMAGES]) if _lesion(case, boxes).any()
@@ -171,7 +170,7 @@ def _lesion(case: _Case, boxes: Boxes) -> Flags:
 def _blanking(
     engine: Engine, methods: Sequence[str], examples: Sequence[Example], count: int
 ) -> dict[str, MapMetrics]:
-    if not (cases := _cases(engine, _ill_first(examples)[:count])):
+    if not (cases := _cases(engine, _ill_first(engine, examples)[:count])):
         return {}
     pixels, classes = _inputs(engine, cases)
     patients = [case.example.patient for case in cases]
@@ -198,7 +197,7 @@ def _blanking(
 
 def _areas(engine: Engine, pixels: Grey, classes: NDArray[np.intp], maps: Maps) -> Floats:
     def probability_of(column: int) -> Callable[[Grey], Floats]:
-        return lambda images: softmax(engine.scores(images)[0].astype(np.float64))[:, column]
+        return lambda images: softmax(engine.scores(images).logits)[:, column]
 
     cases = zip(pixels, classes.tolist(), maps, strict=True)
     return np.array(
@@ -247,10 +246,16 @@ def _maps(engine: Engine, method: str, pixels: Grey, classes: NDArray[np.intp]) 
     return np.repeat(-np.hypot(offsets[:, None], offsets)[None], len(pixels), axis=0)
 
 
-def _ill_first(examples: Sequence[Example]) -> list[Example]:
+def _may_be_ill(engine: Engine, example: Example) -> bool:
+    schema = engine.folder.spec.label_schema
+    allowed = allowed_classes(example.label or "", schema)
+    return not allowed or schema.triage(allowed) != "clear"
+
+
+def _ill_first(engine: Engine, examples: Sequence[Example]) -> list[Example]:
     """Shuffle, with the ill in front: a map of what makes an image normal points at nothing."""
     order = np.random.default_rng(0).permutation(len(examples))
-    return sorted((examples[i] for i in order), key=lambda each: not is_finding(each.label))
+    return sorted((examples[i] for i in order), key=lambda each: not _may_be_ill(engine, each))
 
 
 def _cases(engine: Engine, examples: Sequence[Example]) -> list[_Case]:
@@ -271,5 +276,5 @@ def _cases(engine: Engine, examples: Sequence[Example]) -> list[_Case]:
 def _inputs(engine: Engine, cases: Sequence[_Case]) -> tuple[Grey, NDArray[np.intp]]:
     """Return the pixels and, for each, the likeliest disease: the map shown for an ill patient."""
     pixels = np.stack([case.given.prepared.pixels for case in cases])
-    free = [not is_finding(label) for label in engine.folder.spec.labels]
-    return pixels, np.where(free, -np.inf, engine.scores(pixels)[0]).argmax(axis=1)
+    free = ~engine.folder.spec.label_schema.is_finding
+    return pixels, np.where(free, -np.inf, engine.scores(pixels).logits).argmax(axis=1)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lunglens import metrics
-from lunglens.decide.verdict import NORMAL
 from lunglens.evaluation.predictions import Predictions
 from lunglens.evaluation.triage import Share, triage_shares
 from lunglens.metrics import Estimate, Flags, Floats, is_right, positives
@@ -51,11 +50,12 @@ def pairs(predictions: Predictions, columns: Flags | None = None) -> Iterator[Co
 
 def main_contrasts(predictions: Predictions) -> list[Contrast]:
     """Return what the model is first of all for: finding the ill, or telling its two labels."""
-    labels, findings = predictions.labels, predictions.findings
+    labels, findings = predictions.labels, predictions.schema.is_finding
     absence = " or ".join(np.compress(~findings, labels))
-    if len(labels) == 2 and absence != NORMAL:  # only the name differs: `covid against non-covid`
+    # Only the name differs: `covid against non-covid`, but `ill against normal`.
+    if len(labels) == 2 and absence != "normal":
         return list(pairs(predictions))
-    if findings.all() or not findings.any():
+    if not predictions.schema.can_clear:
         return [against_rest(predictions, label) for label in labels]
     score = 1 - predictions.scores[:, ~findings].sum(axis=1)
     contrasts = [Contrast(f"ill against {absence}", *predictions.sides(findings), score)]

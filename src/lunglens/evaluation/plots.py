@@ -26,7 +26,7 @@ class Plot(NamedTuple):
 
 def curves(predictions: Predictions) -> Iterator[Plot]:
     """Yield the ROC, precision-recall and reliability curves, where the data can show them."""
-    findings = np.compress(predictions.findings, predictions.labels).tolist()
+    findings = np.compress(predictions.schema.is_finding, predictions.labels).tolist()
     each_class = [against_rest(predictions, name) for name in findings]
     every = main_contrasts(predictions) + (each_class if len(predictions.labels) > 2 else [])
     contrasts = [

@@ -4,18 +4,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from lunglens.datasets import Example, label_mask
-from lunglens.datasets.labels import allowed_classes, canonical_label
 from lunglens.decide.calibration import softmax
-from lunglens.decide.scan_rules import ABSENCES
+from lunglens.decide.decision import Decision
 from lunglens.decide.separation import Scored
 from lunglens.decide.statements import UNNAMED_SOURCE
 from lunglens.errors import LungLensError, ReadError
+from lunglens.labels import LabelSchema, Triage
+from lunglens.labels.spelling import allowed_classes
 from lunglens.metrics import NO_ANSWER, Flags, Floats, Indices, any_class, codes
 from lunglens.models.folder import ModelFolder
 from lunglens.progress import with_progress
@@ -25,11 +26,6 @@ from lunglens.study import Kind, Rejected, Study
 
 OTHER_FINDINGS = "other"  # NIH's label for disease that is no pneumonia
 MOST_FEATURES = 1500  # a t-SNE plot of more points shows no more, and takes minutes
-
-
-def is_finding(label: str | None) -> bool:
-    """Say whether a label is a finding. Evaluation asks nowhere else."""
-    return label not in ABSENCES
 
 
 class Answer(NamedTuple):
@@ -44,25 +40,52 @@ class Answer(NamedTuple):
     logits: NDArray[np.float32] | None = None
     features: NDArray[np.float32] | None = None
 
+    @classmethod
+    def of(cls, answer: Decision | Result, logits: ArrayLike | None) -> Self:
+        """A test or a vote gives no probabilities, but its logits still rank scans."""
+        scores = list(answer.probabilities.values()) if answer.probabilities else None
+        if scores is None and logits is not None:
+            scores = softmax(logits).tolist()
+        return cls(
+            *(answer.status, answer.most_likely, answer.possible, scores),
+            are_probabilities=bool(answer.probabilities),
+            reason=answer.reason,
+            logits=None if logits is None else np.asarray(logits, np.float32),
+        )
+
+    def score(self, schema: LabelSchema) -> float | None:
+        """Return the probability of any finding."""
+        if not (self.scores and self.are_probabilities and schema.can_clear):
+            return None
+        return min(1.0, float(schema.is_finding @ self.scores))
+
+    def triage(self, schema: LabelSchema) -> Triage:
+        if self.status in ("refused", "error"):
+            return "not-screened"
+        return schema.triage(self.possible or schema.names)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Predictions:
     """One answer for each example, whether or not it could be scored, and the same as arrays."""
 
     name: str
-    labels: list[str]
+    schema: LabelSchema
     examples: Sequence[Example] = field(repr=False)
     answers: Sequence[Answer] = field(repr=False)
     model: ModelFolder | None = None  # None for a table from another tool
 
     @cached_property
-    def truth(self) -> Flags:
-        return label_mask(self.examples, self.labels)
+    def labels(self) -> list[str]:
+        return self.schema.names
 
     @cached_property
-    def findings(self) -> Flags:
-        """Which of the labels are findings."""
-        return np.array([is_finding(label) for label in self.labels])
+    def truth(self) -> Flags:
+        return label_mask(self.examples, self.schema)
+
+    @cached_property
+    def triage(self) -> NDArray[np.str_]:
+        return np.array([answer.triage(self.schema) for answer in self.answers])
 
     @cached_property
     def patients(self) -> Indices:
@@ -127,7 +150,7 @@ class Predictions:
         """Return what a calibration is fitted on."""
         used = self.with_logits()
         return Scored(
-            labels=self.labels,
+            schema=self.schema,
             logits=np.array([answer.logits for answer in used.answers], dtype=np.float64),
             truth=used.truth,
             patients=used.patients,
@@ -156,9 +179,9 @@ class Predictions:
         return Answer("uncertain", choice, scores=None if mean is None else mean.tolist())
 
 
-def without_other_findings(examples: Sequence[Example], labels: Sequence[str]) -> list[int]:
+def without_other_findings(examples: Sequence[Example], schema: LabelSchema) -> list[int]:
     """Return the positions of all but the `other` examples, if the model has no class for those."""
-    fits = allowed_classes(OTHER_FINDINGS, [canonical_label(label) for label in labels])
+    fits = allowed_classes(OTHER_FINDINGS, schema)
     return [index for index, each in enumerate(examples) if fits or each.label != OTHER_FINDINGS]
 
 
@@ -183,38 +206,23 @@ def _open(example: Example, kind: Kind) -> Study:
 
 def predict(model: ModelFolder, examples: Sequence[Example], *, guard: bool = True) -> Predictions:
     """Screen the examples exactly as `lunglens screen` would."""
-    labels = model.spec.labels
+    schema = model.spec.label_schema
     # A label that fits no class is reported before the long work, not after it.
-    label_mask([examples[index] for index in without_other_findings(examples, labels)], labels)
+    label_mask([examples[index] for index in without_other_findings(examples, schema)], schema)
     with_features = set(np.random.default_rng(0).permutation(len(examples))[:MOST_FEATURES])
     with Screener(model.path, heatmaps="none", guard=guard) as screener:
         results = screener.screen(opened(examples, model.spec.kind))
         shown = with_progress(results, f"Screening with {model.spec.name}", len(examples))
         answers = [
-            _answer(result, labels, keep_features=index in with_features)
+            _answer(result, keep_features=index in with_features)
             for index, result in enumerate(shown)
         ]
     return Predictions(
-        name=model.spec.name, labels=labels, examples=examples, answers=answers, model=model
+        name=model.spec.name, schema=schema, examples=examples, answers=answers, model=model
     )
 
 
-def _answer(result: Result, labels: Sequence[str], *, keep_features: bool) -> Answer:
-    if result.status in ("refused", "error"):
-        return Answer(result.status, reason=result.reason)
-    logits, scores = result.evidence.logits, None
-    if result.probabilities:
-        scores = [result.probabilities[label] for label in labels]
-    elif logits is not None:  # the papers' scan rules give no probabilities, but still rank scans
-        scores = softmax(logits.astype(np.float64)).tolist()
-    features = result.evidence.features if keep_features else None
-    return Answer(
-        result.status,
-        result.most_likely,
-        result.possible,
-        scores,
-        are_probabilities=bool(result.probabilities),
-        reason=result.reason,
-        logits=logits,
-        features=None if features is None else features.copy(),  # a row would keep its batch
-    )
+def _answer(result: Result, *, keep_features: bool) -> Answer:
+    answer, features = Answer.of(result, result.evidence.logits), result.evidence.features
+    keeps = keep_features and features is not None
+    return answer._replace(features=np.array(features)) if keeps else answer  # not its whole batch

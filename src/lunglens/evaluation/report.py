@@ -73,7 +73,7 @@ def _pictures(mistakes: Predictions) -> list[bytes | None]:
             results = screener.screen(opened(mistakes.examples, mistakes.model.spec.kind))
             for position, result in enumerate(results):
                 if view := telling_view(result):
-                    overlay(view).save(file := BytesIO(), "JPEG", quality=85)
+                    overlay(result, view).save(file := BytesIO(), "JPEG", quality=85)
                     pictures[position] = file.getvalue()
                 elif result.evidence.views:
                     pictures[position] = result.evidence.views[0].jpeg

@@ -19,7 +19,7 @@ from lunglens.evaluation.key_metrics import (
 )
 from lunglens.evaluation.predictions import Answer, Predictions
 from lunglens.evaluation.subgroups import Subgroup
-from lunglens.evaluation.triage import Triage
+from lunglens.evaluation.triage import TriageMetrics
 from lunglens.metrics import NO_ANSWER, ClassMetric, Estimate, Flags, Floats, any_class, is_right
 from lunglens.result import Status
 
@@ -112,7 +112,7 @@ class Evaluation(BaseModel):
     warnings: list[str]
     overlap: Overlap
     key_figures: dict[str, Estimate]
-    triage: Triage | None = None  # None unless some labels are findings and some are not
+    triage: TriageMetrics | None = None  # None unless some labels are findings and some are not
     by_image: ForcedChoice
     by_patient: ForcedChoice
     with_abstention: Abstention
@@ -245,7 +245,7 @@ def probability_bins(probabilities: Floats) -> metrics.Indices:
 def predictive_values(predictions: Predictions, prevalence: float) -> list[PredictiveValues]:
     """Return what a yes and a no would be worth where the condition has this prevalence."""
     labels, left, forced = predictions.labels, predictions.left, predictions.forced
-    findings, patients = predictions.findings, predictions.patients
+    findings, patients = predictions.schema.is_finding, predictions.patients
     conditions = {label: np.array(labels) == label for label in np.compress(findings, labels)}
     if 1 < findings.sum() < len(labels):
         conditions = {"ill": findings, **conditions}

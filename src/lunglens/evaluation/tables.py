@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import get_args
 
-from lunglens.datasets import Example, canonical_label, class_names
-from lunglens.datasets.labels import NOT_COVID, USUAL_ORDER
+from lunglens.datasets import Example
 from lunglens.datasets.manifest import ALIASES
 from lunglens.datasets.splits import SPELLINGS
 from lunglens.datasets.tables import Row, Table, column_name, csv_text, known, number, read_table
 from lunglens.errors import DataError
 from lunglens.evaluation.predictions import OTHER_FINDINGS, Answer, Predictions
+from lunglens.labels import LabelSchema, canonical_label, class_names, propose_schema
+from lunglens.labels.spelling import NOT_COVID, USUAL_ORDER
 from lunglens.result import Status
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # shared with results.csv, which is read here too
 SCORE_PREFIXES = ("p_", "prob_", "probability_", "score_")
 PREDICTION_ALIASES = {
     **ALIASES,
@@ -54,17 +55,31 @@ def read_predictions(path: Path, examples: Sequence[Example] | None = None) -> P
     missing = Answer("error", reason=f"{path.name} has no row for it.")
     answers = [_answer(table, row, labels, score_columns) if row else missing for row in rows]
     table.problems.raise_if_any()
-    return Predictions(name=path.name, labels=labels, examples=examples, answers=answers)
+    schema = _schema(labels, rows, answers)
+    return Predictions(name=path.name, schema=schema, examples=examples, answers=answers)
+
+
+def _schema(labels: list[str], rows: Sequence[Row | None], answers: list[Answer]) -> LabelSchema:
+    """A table's triage shows which labels its model took for findings; spelling tells the rest."""
+    stated = {
+        label: {"finding": row.cells["triage"] == "flagged"}
+        for row, answer in zip(rows, answers, strict=True)
+        if row and "format_version" in row.cells and row.cells.get("triage") in ("flagged", "clear")
+        for label in answer.possible
+    }
+    return propose_schema(labels, stated)
 
 
 def predictions_csv(predictions: Predictions) -> str:
     """Return one row for each study, with its truth and its answer."""
-    header = [*OWN_COLUMNS, *ANSWER_COLUMNS, *(f"p_{label}" for label in predictions.labels)]
+    schema = predictions.schema
+    header = [*OWN_COLUMNS, "triage", "score", *ANSWER_COLUMNS, *(f"p_{n}" for n in schema.names)]
     unscored: Sequence[object] = [None] * len(predictions.labels)
     rows = (
         [
             *(str(example.path), example.label, example.patient if example.patient_known else ""),
             *(example.split, example.source, FORMAT_VERSION),
+            *(answer.triage(schema), answer.score(schema)),
             *(answer.most_likely, answer.status, "|".join(answer.possible), answer.reason),
             *(answer.scores or unscored),
         ]
@@ -133,7 +148,7 @@ def _joined(table: Table, column: str, examples: Sequence[Example]) -> list[Row 
 
 def _labels(table: Table, examples: Sequence[Example]) -> tuple[list[str], dict[str, str]]:
     """Return the tool's classes, and the column of scores for each that has one."""
-    true = [label for label in class_names(examples) if label != OTHER_FINDINGS]
+    true = [label for label in class_names(e.label for e in examples) if label != OTHER_FINDINGS]
     said = {canonical_label(known(row.cells.get("prediction", ""))) for row in table.rows} - {""}
     by_heading = {
         column_name(label): label for label in (*USUAL_ORDER, OTHER_FINDINGS, *true, *said)
@@ -159,7 +174,7 @@ def _labels(table: Table, examples: Sequence[Example]) -> tuple[list[str], dict[
         # A tool that never answers `non-covid` has no such class: it is a partial label.
         finer = "covid" in true and names.union(true).difference(["covid", *NOT_COVID])
         names.update(set(true).difference(NOT_COVID if finer else ()))
-    labels = class_names(Example(path=table.path, label=name) for name in names)
+    labels = class_names(names)
     if len(labels) < 2:
         raise DataError(f"{table.path} and its labels name fewer than two classes.")
     unscored = [label for label in labels if label not in score_columns]

@@ -18,7 +18,7 @@ from lunglens.decide.separation import Scored
 from lunglens.errors import ModelError
 from lunglens.evaluation.predictions import predict
 from lunglens.models.folder import ModelFolder
-from lunglens.models.spec import Figure
+from lunglens.models.spec import Metric
 from lunglens.progress import say
 
 SIGNIFICANCE = 0.05  # misses beyond chance leave no threshold worth trusting
@@ -37,7 +37,7 @@ FAILED = ABOUT_TRANSFER + (
 
 class Transfer(NamedTuple):
     calibration: Calibration  # that is safe to ship
-    metrics: list[Figure]
+    metrics: list[Metric]
     limits: list[str]
 
 
@@ -62,7 +62,7 @@ def transfer(scored: Scored, calibration: Calibration) -> Transfer:
         if not (share := metrics.share(missed, patients)):
             continue
         named = " or ".join(group.labels)
-        results.append(Figure(name=f"Ruled out, of {named}", data=DATA, **share.model_dump()))
+        results.append(Metric(name=f"Ruled out, of {named}", data=DATA, **share.model_dump()))
         weights, count = metrics.patient_weights(patients), scored.count_patients(own)
         if (misses := float(weights @ missed)) <= allowed * count + ROUNDING:
             continue

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from lunglens import metrics
 from lunglens.evaluation.predictions import Predictions
-from lunglens.metrics import Estimate, Flags, any_class
+from lunglens.metrics import Estimate, Flags
 
 
 class Share(NamedTuple):
@@ -26,23 +26,19 @@ class Threshold(BaseModel):
     npv: Estimate | None
 
 
-class Triage(BaseModel):
+class TriageMetrics(BaseModel):
     flagged: Threshold  # positive only if every label left is a finding
     not_clear: Threshold  # positive unless no label left is a finding
 
 
 def triage_shares(predictions: Predictions) -> dict[str, dict[str, Share]]:
-    """Return each threshold's shares; nothing unless the model has labels on both sides.
-
-    A refused or unreadable study has every label left, so it is neither flagged nor clear.
-    """
-    findings, left = predictions.findings, predictions.left
-    if findings.all() or not findings.any():
+    """Return each threshold's shares; nothing unless the model has labels on both sides."""
+    if not predictions.schema.can_clear:
         return {}
-    ill, well = predictions.sides(findings)
+    ill, well = predictions.sides(predictions.schema.is_finding)
     # With one side alone, a predictive value is 0 or 1 whatever the model says.
     known = (ill | well) & ill.any() & well.any()
-    calls = {"flagged": ~any_class(left[:, ~findings]), "not_clear": any_class(left[:, findings])}
+    calls = {"flagged": predictions.triage == "flagged", "not_clear": predictions.triage != "clear"}
     return {
         threshold: {
             "sensitivity": Share(positive, ill),
@@ -54,9 +50,9 @@ def triage_shares(predictions: Predictions) -> dict[str, dict[str, Share]]:
     }
 
 
-def triage(predictions: Predictions) -> Triage | None:
+def triage(predictions: Predictions) -> TriageMetrics | None:
     thresholds = {
         threshold: {name: share.estimate(predictions) for name, share in shares.items()}
         for threshold, shares in triage_shares(predictions).items()
     }
-    return Triage.model_validate(thresholds) if thresholds else None
+    return TriageMetrics.model_validate(thresholds) if thresholds else None

@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from pydantic import ValidationError
 
 from lunglens.errors import ModelError
+from lunglens.models.migrations import from_version_1
 from lunglens.models.spec import FORMAT_VERSION, ModelSpec
 from lunglens.result import ModelRef
 from lunglens.storage import write_atomically
@@ -90,8 +91,10 @@ def _parse(text: bytes, file: Path) -> ModelSpec:
                 f"{file}: format version {fields['format_version']} is newer than this LungLens "
                 f"reads ({FORMAT_VERSION}). Upgrade LungLens."
             )
+        if fields["format_version"] == 1:
+            fields = from_version_1(fields)
         spec = ModelSpec.model_validate(fields)
-    except (ValidationError, ValueError, KeyError, TypeError) as error:
+    except (ValidationError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ModelError(f"{file} is not a valid model description: {error}") from error
     for name in spec.files:
         path = PureWindowsPath(name)  # which takes both kinds of slash, and knows drives

@@ -13,11 +13,11 @@ from lunglens.errors import ModelError
 if TYPE_CHECKING:  # workers import this module, and are quicker to start without
     from lunglens.models.folder import ModelFolder
 
-GUARD_FILE = "guard.safetensors"
+OOD_FILE = "ood.safetensors"
 
 
 def write_guard(folder: Path, weights: GuardWeights) -> None:
-    (folder / GUARD_FILE).write_bytes(save(weights._asdict()))
+    (folder / OOD_FILE).write_bytes(save(weights._asdict()))
 
 
 class GuardFile(NamedTuple):
@@ -33,12 +33,12 @@ class GuardFile(NamedTuple):
 
 def guard_of(model: "ModelFolder") -> GuardFile | None:
     """Return the model's guard, or None if it has none."""
-    if model.spec.guard is None:
+    if (record := model.spec.ood_detector) is None:
         return None
-    if GUARD_FILE not in model.spec.files:
-        raise ModelError(f"{model.path}: {GUARD_FILE} is missing. Copy the model folder again.")
-    sha256 = model.spec.files[GUARD_FILE]
-    return GuardFile(model.path / GUARD_FILE, sha256, model.spec.guard.threshold)
+    if record.file not in model.spec.files:
+        raise ModelError(f"{model.path}: {record.file} is missing. Copy the model folder again.")
+    sha256 = model.spec.files[record.file]
+    return GuardFile(model.path / record.file, sha256, record.threshold)
 
 
 @lru_cache(maxsize=16)

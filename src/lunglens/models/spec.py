@@ -1,16 +1,17 @@
 """The schema of model.json."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from lunglens.decide.calibration import Calibration
 from lunglens.decide.scan_rules import ScanRule
+from lunglens.labels import LabelSchema, propose_schema
 from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Preprocessing
 from lunglens.study import Kind
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Method: TypeAlias = Literal["xvitcos", "adleast", "ccat", "pooled", "ensemble"]
 
@@ -64,14 +65,15 @@ class Quantisation(Strict):
     images: int
 
 
-class GuardRecord(Strict):
-    """How the model refuses images unlike its own. The weights are in guard.safetensors."""
+class OodRecord(Strict):
+    """The out-of-distribution detector, by which a model refuses images unlike its own."""
 
+    file: str = "ood.safetensors"
     threshold: float
     images: int  # that it was fitted on
 
 
-class Figure(Strict):
+class Metric(Strict):
     """One measured result, with its 95% interval where it has one."""
 
     name: str
@@ -92,7 +94,7 @@ class Card(Strict):
     limits: list[str] = []
     licence: str = "Not stated"
     credits: list[str] = []
-    results: list[Figure] = []
+    results: list[Metric] = []
 
 
 class TrainingData(Strict):
@@ -109,6 +111,7 @@ class ModelSpec(Strict):
     method: Method
     kind: Kind
     labels: list[str]
+    label_schema: LabelSchema = Field(default_factory=lambda spec: propose_schema(spec["labels"]))
     preprocessing: Preprocessing
     architecture: Architecture | None = None
     ccat: CcatShape | None = None
@@ -117,10 +120,16 @@ class ModelSpec(Strict):
     map_methods: list[MapMethod] = []
     quantisation: Quantisation | None = None
     calibration: Calibration = Calibration()
-    guard: GuardRecord | None = None
+    ood_detector: OodRecord | None = None
     card: Card = Card()
     training_data: TrainingData | None = None
     files: dict[str, str] = {}  # the SHA-256 of every other file in the folder
+
+    @model_validator(mode="after")
+    def _check_schema(self) -> Self:
+        if self.label_schema.names != self.labels:
+            raise ValueError("label_schema must name the labels, in their order")
+        return self
 
     @property
     def default_map(self) -> MapMethod | None:

@@ -2,7 +2,7 @@
 
 from lunglens.preprocess.body import BODY_SEARCH_SIDE, body_box, body_mask
 from lunglens.preprocess.greys import Grey, Preprocessing, resize, to_grey
-from lunglens.preprocess.inputs import LEAST_READ_SIDE, Prepared, prepare, read_grey, read_picture
+from lunglens.preprocess.inputs import LEAST_READ_SIDE, Prepared, prepare, read_picture
 
 __all__ = [
     "BODY_SEARCH_SIDE",
@@ -13,7 +13,6 @@ __all__ = [
     "body_box",
     "body_mask",
     "prepare",
-    "read_grey",
     "read_picture",
     "resize",
     "to_grey",

@@ -10,7 +10,6 @@ from lunglens.placement import Placement, Region
 from lunglens.preprocess.body import body_box
 from lunglens.preprocess.greys import Grey, Preprocessing, resize, to_grey
 from lunglens.read.codes import spelled_out
-from lunglens.read.film import find_film
 from lunglens.study import Box, Study
 
 LEAST_READ_SIDE = 700  # enough for a report's picture, so that one decoding serves both
@@ -38,17 +37,8 @@ def read_picture(
 ) -> Picture:
     """Decode an image, smaller where that is quicker, and say what a network should see of it."""
     values, shape, codes, film = study.decoded(least_side and max(least_side, 2 * settings.size))
-    if study.kind == "xray" and not hasattr(study.decoder, "decoded"):
-        film = find_film(values)
     grey = spelled_out(to_grey(values, study.units, settings), codes)
     return Picture(grey, shape, study.box or film)
-
-
-def read_grey(
-    study: Study, settings: Preprocessing, least_side: int | None = LEAST_READ_SIDE
-) -> tuple[Grey, tuple[int, int]]:
-    """Return the whole of an image, with its shape in the file."""
-    return read_picture(study, settings, least_side)[:2]
 
 
 def prepare(grey: Grey, settings: Preprocessing, crop: Box | Placement | None = None) -> Prepared:

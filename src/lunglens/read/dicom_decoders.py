@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from lunglens.geometry import Reorientation
 from lunglens.read.codes import spelled_out
 from lunglens.read.dicom_pixels import ct_pixels, xray_pixels
 from lunglens.read.files import File, reading
-from lunglens.read.orientation import Turn
 from lunglens.study import Decoded, Pixels, Units
 
 
@@ -35,7 +35,7 @@ class CtDecoder:
 
     frames: tuple[tuple[File, int | None], ...]  # the number is None in a single-frame file
     units: Units
-    turn: Turn | None = None
+    turn: Reorientation | None = None
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
         for index in indices:
@@ -55,7 +55,7 @@ class ReslicingDecoder:
 
     planes: CtDecoder
     shape: tuple[int, int]
-    turn: Turn
+    turn: Reorientation
     # For each row or column of an axial slice, its place among the planes as `turn` orders them.
     between: tuple[float, ...]
 

@@ -87,7 +87,10 @@ def _coarse_levels(dataset: Dataset, shape: tuple[int, int], factor: int) -> NDA
         if syntax == uid.JPEGBaseline8Bit:
             return shrunk_jpeg(frame, shape, factor)
         stated = get_j2k_parameters(frame)
-        if stated.get("is_signed") is False and stated["precision"] <= 16:
+        if (
+            stated.get("is_signed") is False
+            and stated["precision"] == dataset.get("BitsStored") <= 16
+        ):
             return shrunk_jpeg_2000(frame, shape, stated["precision"], factor)
     return None
 

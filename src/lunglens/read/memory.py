@@ -13,7 +13,7 @@ from lunglens.errors import ReadError, UsageError
 from lunglens.read import tones
 from lunglens.read.files import File, Found, Place, failed, reading, short_id
 from lunglens.read.limits import check_size
-from lunglens.study import Kind, LeftOut, Pixels, Study, Units
+from lunglens.study import Decoded, Kind, LeftOut, Pixels, Study, Units
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -31,6 +31,9 @@ class ArrayDecoder:
         for index in indices:
             pixels = tones.finite(np.array(self.slices[index], np.float32, order="C"))
             yield tones.in_units(pixels, self.ct_scale)
+
+    def decoded(self, least_side: int | None) -> Decoded:
+        return tones.xray(tones.finite(np.array(self.slices[0], np.float32, order="C")))
 
 
 def study_from_array(

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from lunglens.decide.statements import describe_calibration
 from lunglens.models.folder import ModelFolder
-from lunglens.models.spec import Figure, ModelSpec
+from lunglens.models.spec import Metric, ModelSpec
 
 NOT_A_DEVICE = "Research software, not a medical device."
 
@@ -75,8 +75,8 @@ def _section(title: str, lines: list[str]) -> Iterator[RenderableType]:
         yield from (Text(f"\n{title}", "bold"), bullets)
 
 
-def _results(figures: list[Figure]) -> Table:
-    table = Table("Data", "Figure", "Value", "Interval", "Studies")
+def _results(figures: list[Metric]) -> Table:
+    table = Table("Data", "Metric", "Value", "Interval", "Studies")
     for data, rows in groupby(figures, lambda figure: figure.data):
         for number, each in enumerate(rows):
             interval = "" if each.low is None else f"{each.low:.3f} to {each.high:.3f}"

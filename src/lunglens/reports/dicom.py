@@ -29,7 +29,7 @@ from lunglens.read.dicom_triage import OWN_MANUFACTURER
 from lunglens.read.files import reading
 from lunglens.read.sources import files_behind, header_of
 from lunglens.reports.overlay import overlay
-from lunglens.reports.triage import headline, label_text
+from lunglens.reports.triage import TRIAGE_WORDS
 from lunglens.reports.viewer import telling_view
 from lunglens.result import Result, View
 from lunglens.storage import write_atomically
@@ -64,6 +64,8 @@ OWN_MOMENTS = (
 REFERENCE = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 
 SCHEME = "99LUNGLENS"  # DICOM has no codes for a model's own labels
+TRIAGE = Code("TRIAGE", SCHEME, "Triage")
+SCORE = Code("SCORE", SCHEME, "Probability of any finding")
 STATUS = Code("STATUS", SCHEME, "Screening status")
 ANSWER = Code("ANSWER", SCHEME, "Answer")
 POSSIBLE = Code("POSSIBLE", SCHEME, "Label not ruled out")
@@ -112,7 +114,7 @@ def dicom_objects(
     if files:
         read = {index: files[index] for index in read}
     with reading(result.source):
-        behind = files_behind(read.values(), result.series_uid)
+        behind = files_behind(read.values(), result.series_uid, result.id)
         if not behind:
             raise ReadError("Its DICOM files cannot be found again.")
         identity = _identity(header_of(behind[0]))
@@ -212,7 +214,7 @@ def _common(result: Result, seed: str, series_number: int, what: str) -> dict[st
 
 
 def _capture(result: Result, view: View, source: Dataset, seed: str) -> Dataset:
-    pixels = np.asarray(_with_banner(overlay(view), result, view))
+    pixels = np.asarray(_with_banner(overlay(result, view), result, view))
     seed += hashlib.sha256(pixels.tobytes()).hexdigest()
     capture = hd.sc.SCImage(
         pixel_array=pixels,
@@ -226,7 +228,7 @@ def _capture(result: Result, view: View, source: Dataset, seed: str) -> Dataset:
     if result.kind == "xray":
         capture.PatientOrientation = []  # as its source lies, which few radiographs state
     capture.BodyPartExamined = "CHEST"
-    capture.ImageComments = f"{RESEARCH_ONLY} {headline(result)}." + f" {PARTIAL}" * result.partial
+    capture.ImageComments = f"{RESEARCH_ONLY} {_answer(result)}." + f" {PARTIAL}" * result.partial
     reference = Dataset()
     reference.ReferencedSOPClassUID = source.SOPClassUID
     reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
@@ -234,13 +236,18 @@ def _capture(result: Result, view: View, source: Dataset, seed: str) -> Dataset:
     return capture
 
 
+def _answer(result: Result) -> str:
+    return f"{TRIAGE_WORDS[result.triage]}: {result.headline}"
+
+
 def _with_banner(picture: Image.Image, result: Result, view: View) -> Image.Image:
     """Put the warning and the answer in the pixels, where no viewer can hide them."""
-    answer = headline(result)
+    lines = {RESEARCH_ONLY: "gold", f"LungLens. {_answer(result)}.": "white"}
     if view.slice_index is not None:
-        answer += " (slices seen)." if result.partial else " (whole scan)."
-        answer += f" Slice {view.slice_index + 1} of {result.slice_count}."
-    lines = {RESEARCH_ONLY: "gold", f"LungLens: {answer}": "white"}
+        scope = "the slices seen" if result.partial else "the whole scan"
+        lines[f"That is for {scope}. Slice {view.slice_index + 1} of {result.slice_count}."] = (
+            "white"
+        )
     if result.partial:
         lines[PARTIAL] = "gold"
     height = BANNER_MARGIN + LINE_HEIGHT * len(lines)
@@ -281,10 +288,20 @@ def _report(
 
 def _findings(result: Result, sources: list[Dataset], seed: str) -> Any:
     assert result.model
-    answers = [(STATUS, _code(result.status.upper(), result.status.capitalize()))]
+    answers = [
+        (TRIAGE, _code(result.triage.upper(), TRIAGE_WORDS[result.triage])),
+        (STATUS, _code(result.status.upper(), result.status.capitalize())),
+    ]
     answers += [
-        (ANSWER if result.label else POSSIBLE, _code(f"L:{label}", label_text(label)))
-        for label in ([result.label] if result.label else result.possible)
+        (
+            ANSWER if result.label else POSSIBLE,
+            _code(f"L:{label}", result.words_for(label, result.possible)),
+        )
+        for label in result.possible
+    ]
+    probabilities = [(SCORE, result.score)] + [
+        (_code(f"P:{'|'.join(each.labels)}", f"Probability: {each.words}"), each.probability)
+        for each in result.groups
     ]
     group = hd.sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(_uid(seed), "LungLens screening"),
@@ -293,10 +310,9 @@ def _findings(result: Result, sources: list[Dataset], seed: str) -> Any:
             f"LungLens {result.model.name}", result.model.sha256
         ),
         measurements=[
-            hd.sr.Measurement(
-                _code(f"P:{label}", f"Probability: {label_text(label)}"), round(value, 6), NO_UNITS
-            )
-            for label, value in (result.probabilities or {}).items()  # a test or a vote gives none
+            hd.sr.Measurement(name, round(value, 6), NO_UNITS)
+            for name, value in probabilities
+            if value is not None  # a test or a vote gives none
         ]
         or None,
         qualitative_evaluations=[hd.sr.QualitativeEvaluation(*answer) for answer in answers],

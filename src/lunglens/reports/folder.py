@@ -63,7 +63,7 @@ class ResultsFolder:
         if run and not run.finished and run.settings == settings and self._has_same_models():
             self.resumed_count = self.journal.resume()
             return
-        if run and (present or self.journal.group_counts()):
+        if run and (present or self.journal.triage_counts()):
             self.earlier = self._set_aside(present, run.started)
         self.journal.start(settings)
 
@@ -157,7 +157,7 @@ class ResultsFolder:
             stem = f"{HEATMAPS}/{_name_part(Path(result.source).stem)}-{result.id}"
             for label in view.maps:
                 heatmaps.append(f"{stem}-{_name_part(label)}.png")
-                picture = overlay(view, label, self._colour_map)
+                picture = overlay(result, view, label, self._colour_map)
                 (self.path / heatmaps[-1]).write_bytes(as_png(picture))
         if self._dicom:
             from lunglens.reports.dicom import write_dicom  # highdicom is slow to import

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lunglens.errors import UsageError
-from lunglens.reports import triage
+from lunglens.labels import Triage
+from lunglens.reports.migrations import result_from_version_1
+from lunglens.reports.triage import priority
 from lunglens.result import Result
 from lunglens.study import LeftOut
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Exclusive locking keeps a second run out, and lets the log work without shared memory, which
 # network file systems lack.
@@ -30,8 +32,8 @@ CREATE TABLE IF NOT EXISTS results (
     position INTEGER,        -- in the input; null until a resumed run meets the study again
     resumed INTEGER,
     status TEXT,
-    pile TEXT,
-    worry REAL,
+    triage TEXT,
+    priority REAL,
     result TEXT
 );
 PRAGMA user_version = {FORMAT_VERSION};
@@ -56,6 +58,8 @@ class Journal:
         try:
             self._execute("PRAGMA locking_mode = EXCLUSIVE")
             [version] = self._execute("PRAGMA user_version").fetchone()
+            if version == 1:
+                self._migrate_from_version_1()
             if version <= FORMAT_VERSION:
                 self._database.executescript(SET_UP)
                 return
@@ -65,6 +69,19 @@ class Journal:
             fault = "another run is writing to this folder" if busy else str(error)
         self.close()
         raise UsageError(f"{path}: {fault}. Give another folder with --out.")
+
+    def _migrate_from_version_1(self) -> None:
+        with self._database:
+            self._execute("BEGIN EXCLUSIVE")
+            self._execute("ALTER TABLE results RENAME pile TO triage")
+            self._execute("ALTER TABLE results RENAME worry TO priority")
+            for row, text in self._execute("SELECT rowid, result FROM results"):
+                result = result_from_version_1(text)
+                self._execute(
+                    "UPDATE results SET triage = ?, priority = ?, result = ? WHERE rowid = ?",
+                    (result.triage, priority(result), result.model_dump_json(), row),
+                )
+            self._execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def close(self) -> None:
         self._database.close()
@@ -104,7 +121,7 @@ class Journal:
         self._execute("DELETE FROM results WHERE position IS NULL")
 
     def add(self, stamp: str, position: int, result: Result) -> None:
-        order = (triage.group(result), triage.worry(result))
+        order = (result.triage, priority(result))
         self._execute(
             "INSERT OR REPLACE INTO results VALUES (?, ?, 0, ?, ?, ?, ?)",
             (stamp, position, result.status, *order, result.model_dump_json()),
@@ -116,14 +133,14 @@ class Journal:
     def in_input_order(self) -> Iterator[Result]:
         return self._results("ORDER BY position")
 
-    def most_worrying_first(self) -> Iterator[Result]:
-        return self._results("ORDER BY worry DESC, position")
+    def by_priority(self) -> Iterator[Result]:
+        return self._results("ORDER BY priority DESC, position")
 
     def from_before_resuming(self) -> Iterator[Result]:
         return self._results("WHERE resumed ORDER BY position")
 
-    def group_counts(self) -> Counter[triage.Group]:
-        return Counter(dict(self._execute("SELECT pile, count(*) FROM results GROUP BY pile")))
+    def triage_counts(self) -> Counter[Triage]:
+        return Counter(dict(self._execute("SELECT triage, count(*) FROM results GROUP BY triage")))
 
     def left_out(self) -> Iterator[LeftOut]:
         for (entry,) in self._execute("SELECT entry FROM left_out ORDER BY rowid"):

@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw, ImageFont
 
 from lunglens.reports import colours
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
-from lunglens.reports.triage import label_text
 from lunglens.reports.viewer import relevance_bytes, telling_view
 from lunglens.result import Result, View
 
@@ -20,7 +19,7 @@ WIDEST_SCALE = 0.6  # of the image's width
 
 
 def overlay(
-    view: View, label: str | None = None, colour_map: ColourMap = DEFAULT_COLOUR_MAP
+    result: Result, view: View, label: str | None = None, colour_map: ColourMap = DEFAULT_COLOUR_MAP
 ) -> Image.Image:
     """Return the view in colour, in its own shape, under one label's map or else its first."""
     label = label or next(iter(view.maps))
@@ -37,7 +36,7 @@ def overlay(
     heat = _coloured(heat, colour_map)
     picture.paste(heat, (left, top), heat)
 
-    scale = _colour_scale(label, colour_map).copy()
+    scale = _colour_scale(result.words_for(label, view.maps), colour_map).copy()
     scale.thumbnail((max(1, WIDEST_SCALE * picture.width), max(1, picture.height / 8)))
     picture.paste(scale, (0, picture.height - scale.height))
     return picture
@@ -52,7 +51,7 @@ def as_png(picture: Image.Image) -> bytes:
 def heatmap_png(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> bytes | None:
     """Return the overlay of an image, or of a scan's most telling slice, if it has a map."""
     view = telling_view(result)
-    return as_png(overlay(view, None, colour_map)) if view else None
+    return as_png(overlay(result, view, None, colour_map)) if view else None
 
 
 def _coloured(levels: Image.Image, colour_map: ColourMap) -> Image.Image:
@@ -71,12 +70,12 @@ def _palette(colour_map: ColourMap) -> bytes:
 
 
 @lru_cache
-def _colour_scale(label: str, colour_map: ColourMap) -> Image.Image:
+def _colour_scale(words: str, colour_map: ColourMap) -> Image.Image:
     scale = Image.new("RGB", (SCALE_WIDTH, SCALE_HEIGHT))
     ramp = Image.linear_gradient("L").rotate(90).resize((SCALE_WIDTH - 36, 8))
     scale.paste(_coloured(ramp, colour_map).convert("RGB"), (18, 18))
     draw, font = ImageDraw.Draw(scale), ImageFont.load_default(11)
-    draw.text((6, 2), f"Relevance: {label_text(label)}", "white", font)
+    draw.text((6, 2), f"Relevance: {words}", "white", font)
     draw.text((6, 15), "0", "white", font)
     draw.text((SCALE_WIDTH - 13, 15), "1", "white", font)
     return scale

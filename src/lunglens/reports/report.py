@@ -9,17 +9,17 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from lunglens.models.folder import ModelFolder
-from lunglens.reports import triage
 from lunglens.reports.colours import ColourMap
 from lunglens.reports.journal import Journal
 from lunglens.reports.pages import render_in_parts
+from lunglens.reports.triage import TRIAGE_WORDS
 from lunglens.reports.viewer import answer_data, image_data
 from lunglens.result import Result
 
 IMAGES = "report-images"
 # A page opened from disk may load scripts beside it, but neither fetch files nor read their pixels.
 OPENING, CLOSING = "LungLens.receiveImages(", ");\n"
-# The page itself holds this much of the most worrying studies' images, so a small one is complete.
+# The page itself holds this much of the most urgent studies' images, so a small one is complete.
 EMBEDDED_BYTES = 10_000_000
 LISTED_LEFT_OUT = 200
 
@@ -39,11 +39,11 @@ def write_report(
     parts = render_in_parts(
         "report.html",
         run=journal.run,
-        groups=triage.GROUPS,
-        counts=journal.group_counts(),
-        studies=map(answer_data, journal.most_worrying_first()),
+        triage_words=TRIAGE_WORDS,
+        counts=journal.triage_counts(),
+        studies=map(answer_data, journal.by_priority()),
         images_folder=IMAGES if has_images else "",
-        embedded=_embedded(journal.most_worrying_first() if has_images else (), folder),
+        embedded=_embedded(journal.by_priority() if has_images else (), folder),
         models=models,
         left_out=list(islice(journal.left_out(), LISTED_LEFT_OUT)),
         left_out_count=sum(1 for _ in journal.left_out()),

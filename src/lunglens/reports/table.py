@@ -10,11 +10,14 @@ from lunglens.result import Result
 from lunglens.spreadsheet import spreadsheet_text
 from lunglens.study import LeftOut
 
-FORMAT_VERSION = 1  # of results.json and results.csv
+FORMAT_VERSION = 2  # of results.json and results.csv
 
-BEFORE_PROBABILITIES = ("id", "source", "kind", "status", "label", "possible", "most_likely")
+BEFORE_PROBABILITIES = (
+    *("id", "source", "kind", "triage", "score"),
+    *("status", "label", "possible", "most_likely"),
+)
 AFTER_PROBABILITIES = (
-    *("reason", "notes", "heatmap", "slice_count", "slices_read", "signed_rank_p"),
+    *("reason", "notes", "partial", "heatmap", "slice_count", "slices_read", "signed_rank_p"),
     *("study_uid", "series_uid", "instance_uid", "model", "model_sha256"),
 )
 

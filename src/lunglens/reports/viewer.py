@@ -6,35 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lunglens.reports import colours, triage
+from lunglens.reports import colours
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.reports.pages import data_uri
 from lunglens.result import Result, View
 
 
-def worklist_row(result: Result) -> dict[str, Any]:
-    """Return what a list of studies shows of one, and sorts it by."""
-    return {
-        "id": result.id,
-        "source": result.source,
-        "kind": result.kind,
-        "group": triage.group(result),
-        "headline": triage.headline(result),
-        "finding": triage.finding_probability(result),
-        "worry": triage.worry(result),
-    }
-
-
 def answer_data(result: Result) -> dict[str, Any]:
     """Return the part of the viewer's data that needs no evidence."""
-    labels = dict.fromkeys(result.probabilities or ())
-    labels.update((vote.label, None) for vote in result.votes or () if vote.label)
-    return {
-        **result.model_dump(mode="json", exclude_none=True),
-        **worklist_row(result),
-        "group_text": triage.GROUPS[triage.group(result)],
-        "label_texts": {label: triage.label_text(label) for label in labels},
-    }
+    return result.model_dump(mode="json", exclude_none=True)
 
 
 def image_data(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> dict[str, Any]:
@@ -50,7 +30,7 @@ def image_data(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> di
             "fade_below": colours.FADE_BELOW,
         },
         "first_view": next((n for n, view in enumerate(views) if view is first), len(views) // 2),
-        "views": [_view_data(view) for view in views],
+        "views": [_view_data(result, view) for view in views],
     }
 
 
@@ -71,7 +51,7 @@ def relevance_bytes(relevance: NDArray[np.float32]) -> NDArray[np.uint8]:
     return np.rint(np.nan_to_num(relevance).clip(0, 1) * 255).astype(np.uint8)
 
 
-def _view_data(view: View) -> dict[str, Any]:
+def _view_data(result: Result, view: View) -> dict[str, Any]:
     return {
         "image": data_uri(view.jpeg, "image/jpeg"),
         "region": view.region,
@@ -82,7 +62,7 @@ def _view_data(view: View) -> dict[str, Any]:
         "maps": [
             {
                 "label": label,
-                "text": triage.label_text(label),
+                "text": result.words_for(label, view.maps),
                 "width": relevance.shape[1],
                 "values": base64.b64encode(relevance_bytes(relevance).tobytes()).decode(),
             }

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lunglens.runtime.engine import Floats, unit_range
+from lunglens.runtime.engine import unit_range
+from lunglens.runtime.outputs import Floats
 
 
 def eigen_cam(grids: Floats, tokens: Floats, support: Callable[[Floats], Floats]) -> Floats:

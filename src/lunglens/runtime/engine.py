@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from functools import partial
 from typing import Any
 
 import loky
@@ -18,8 +17,7 @@ from lunglens.errors import ModelError, UsageError
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder
 from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Grey
-
-Floats = NDArray[np.float32]
+from lunglens.runtime.outputs import Floats, Outputs
 
 CUDA = "CUDAExecutionProvider"
 CPU_BATCH = 2  # for one thread; larger batches fall out of the cache and run slower
@@ -59,15 +57,14 @@ class Engine:
             "scores.int8" if quantisation and quantisation.used and not self._on_cuda else "scores"
         )
 
-    def scores(self, pixels: Grey) -> tuple[Floats, Floats]:
-        """Return each image's logits and features."""
-        logits, features, *_ = self.run(self.scores_graph, pixels=pixels)
-        return logits, features
+    def scores(self, pixels: Grey) -> Outputs:
+        """Return all that the network gives for each image."""
+        return self.run(self.scores_graph, pixels=pixels)
 
     def relevance(self, pixels: Grey, classes: NDArray[Any], method: MapMethod) -> Floats:
         """Return each image's map for its class, scaled from 0 to 1."""
         graph = self.map_graph(method)
-        (maps,) = self.run(graph, pixels=pixels, classes=np.asarray(classes, np.int64))
+        (maps,) = self.run(graph, pixels=pixels, classes=np.asarray(classes, np.int64)).values()
         return unit_range(maps)
 
     def map_graph(self, method: MapMethod) -> str:
@@ -81,9 +78,8 @@ class Engine:
             offered = ", ".join(spec.map_methods) or "none"
             raise UsageError(f"the model {spec.name} has no {method} maps. It has: {offered}.")
 
-    def run(self, graph: str, **inputs: NDArray[Any]) -> list[Floats]:
+    def run(self, graph: str, **inputs: NDArray[Any]) -> Outputs:
         """Run a graph over inputs of any length, and return its outputs."""
-        session = self.session(graph)
         count = len(next(iter(inputs.values())))
         step = self.batch_size if self._lanes == 1 else 1
         feeds = [
@@ -91,8 +87,13 @@ class Engine:
             for start in range(0, count, step)
         ]
         spread = self._pool.map if min(len(feeds), self._lanes) > 1 else map
-        batches = list(spread(partial(session.run, None), feeds))
-        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+        return Outputs.joined(spread(lambda feed: self.run_at_once(graph, **feed), feeds))
+
+    def run_at_once(self, graph: str, **inputs: NDArray[Any]) -> Outputs:
+        """Run a graph on one batch, for one whose weights take longer to read than to use."""
+        session = self.session(graph)
+        names = [output.name for output in session.get_outputs()]
+        return Outputs(zip(names, session.run(names, inputs), strict=True))
 
     def session(self, graph: str) -> onnxruntime.InferenceSession:
         """Return a graph's session, loading it if this is its first use."""

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from lunglens.decide.verdict import is_close_call, verdict
+from lunglens.decide.decision import decide, is_close_call
 from lunglens.models.map_method import MapMethod
 from lunglens.result import Evidence, ModelRef, Result, View
 from lunglens.runtime.engine import Engine
@@ -58,7 +58,7 @@ def answer_images(
 def _refused(study: Study, given: Input, reason: str, model: ModelRef) -> Result:
     """The picture stays, so that a person can see what was refused."""
     evidence = Evidence(views=(view_of(study, given, {}),) if given.jpeg else ())
-    return result_for(study, status="refused", reason=reason, model=model, evidence=evidence)
+    return unscored(study, "refused", reason, model, evidence=evidence)
 
 
 def _scored(
@@ -70,11 +70,12 @@ def _scored(
     spec = engine.folder.spec
     method = map_method or spec.default_map
     pixels = np.stack([given.admission.pose.applied(given.prepared.pixels) for _, given in batch])
-    logits, features = engine.scores(pixels)
+    outputs = engine.scores(pixels)
+    logits = outputs.logits
     is_number = [np.isfinite(row).all() for row in logits]
-    verdicts = {
-        index: verdict(row, spec.labels, spec.calibration)
-        for index, (row, (_, given)) in enumerate(zip(logits, batch, strict=True))
+    decisions = {
+        index: decide(row, spec.label_schema, spec.calibration, missing=study.missing)
+        for index, (row, (study, given)) in enumerate(zip(logits, batch, strict=True))
         if is_number[index]
         and not (given.is_shrunk and is_close_call(row, spec.labels, spec.calibration, CLOSE_CALL))
     }
@@ -82,7 +83,7 @@ def _scored(
     maps: list[dict[str, np.ndarray]] = [{} for _ in batch]
     wanted = [
         (index, label)
-        for index, answer in verdicts.items()
+        for index, answer in decisions.items()
         for label in labels_to_map(answer.most_likely, spec.labels, heatmaps)
     ]
     if wanted and method:
@@ -94,17 +95,18 @@ def _scored(
     for index, (study, given) in enumerate(batch):
         if not is_number[index]:
             yield unscored(study, "error", NOT_A_NUMBER, engine.folder.ref)
-        elif index not in verdicts:
+        elif index not in decisions:
             yield None
         else:
             yield result_for(
                 study,
-                **verdicts[index]._asdict(),
+                **decisions[index]._asdict(),
                 notes=[*study.notes, *given.admission.notes],
                 model=engine.folder.ref,
                 evidence=Evidence(
                     logits=logits[index],
-                    features=features[index],
+                    features=outputs.features[index],
+                    outputs=outputs.row(index),
                     views=(view_of(study, given, maps[index]),) if given.jpeg else (),
                     map_method=method if maps[index] else None,
                 ),

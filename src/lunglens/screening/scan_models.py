@@ -7,21 +7,23 @@ from itertools import islice
 
 import numpy as np
 
-from lunglens.decide.calibration import softmax
+from lunglens.decide.calibration import Calibration, softmax
+from lunglens.decide.decision import Ruling
 from lunglens.decide.scan_rules import (
-    ABSENCES,
     Pooled,
     ScanRule,
-    clear_column,
     finding_scores,
+    forced_choice,
     pool,
+    signed_rank_ruling,
 )
 from lunglens.decide.slices import Indices
 from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Grey
 from lunglens.result import SliceScore, View
 from lunglens.runtime.eigencam import as_maps, eigen_cam
-from lunglens.runtime.engine import Engine, Floats
+from lunglens.runtime.engine import Engine
+from lunglens.runtime.outputs import Floats, Outputs
 from lunglens.screening.images import view_of
 from lunglens.screening.scan_inputs import ScanReader
 
@@ -32,13 +34,14 @@ class Reading(ABC):
     """What one network makes of one scan."""
 
     indices: Indices  # the slices that were scored, head first
+    outputs: Outputs  # a row for each of them
     slice_logits: Floats
     features: Floats
     pooled: Pooled
 
     def __init__(self, engine: Engine, reader: ScanReader, rule: ScanRule) -> None:
         self.engine, self.reader, self.rule = engine, reader, rule
-        self.spec = engine.folder.spec
+        self.spec, self.schema = engine.folder.spec, engine.folder.spec.label_schema
         self._score()
 
     @abstractmethod
@@ -48,10 +51,14 @@ class Reading(ABC):
     def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
         """Return one label's maps for the slices at these positions in `indices`."""
 
+    def ruling(self, calibration: Calibration) -> Ruling | None:
+        """Return the answer by the method's own rule, if that stands in place of calibration."""
+        return signed_rank_ruling(self.pooled, self.schema, calibration, self.rule)
+
     def slice_scores(self) -> list[SliceScore]:
         """A slice's score is its probability of any finding, before calibration."""
-        clear = softmax(self.slice_logits.astype(np.float64))[:, clear_column(self.spec.labels)]
-        return self._listed(1 - clear)
+        log_odds = finding_scores(self.slice_logits, self.schema)
+        return self._listed(np.exp(-np.logaddexp(0, -log_odds)))
 
     def views(self, labels: list[str], method: MapMethod | None) -> tuple[View, ...]:
         """Return every slice that was decoded, with maps on the most telling."""
@@ -70,11 +77,10 @@ class Reading(ABC):
 
     def _most_telling(self, label: str) -> Indices:
         """Even in a scan that is cleared, a person wants to see the most suspicious slices."""
-        labels = self.spec.labels
-        if ABSENCES.intersection(labels):
-            scores = finding_scores(self.slice_logits, labels)
+        if self.schema.can_clear:
+            scores = finding_scores(self.slice_logits, self.schema)
         else:
-            scores = softmax(self.slice_logits.astype(np.float64))[:, labels.index(label)]
+            scores = softmax(self.slice_logits)[:, self.spec.labels.index(label)]
         return np.argsort(-scores)[:MAPPED_SLICES]
 
     def _listed(self, scores: np.ndarray) -> list[SliceScore]:
@@ -95,9 +101,9 @@ class SliceModelReading(Reading):
     def _score(self) -> None:
         self.indices = self.rule.chosen(self.reader.depths, self.reader.lung_shares)
         batches = map(self.engine.scores, self._batches(self.indices))
-        self.slice_logits, features = map(np.concatenate, zip(*batches, strict=True))
-        self.features = features.mean(axis=0)
-        self.pooled = pool(self.slice_logits, self.spec.labels, self.rule)
+        self.outputs = Outputs.joined(each.without("grid") for each in batches)  # it is large
+        self.slice_logits, self.features = self.outputs.logits, self.outputs.features.mean(axis=0)
+        self.pooled = pool(self.slice_logits, self.schema, self.rule)
 
     def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
         classes = np.full(len(positions), column)
@@ -106,13 +112,13 @@ class SliceModelReading(Reading):
 
 class AdleastReading(SliceModelReading):
     def slice_scores(self) -> list[SliceScore]:
-        return self._listed(finding_scores(self.slice_logits, self.spec.labels))
+        return self._listed(finding_scores(self.slice_logits, self.schema))
 
     def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
         def support(features: Floats) -> Floats:
-            return self.engine.session("head").run(None, {"features": features})[0][:, column]
+            return self.engine.run_at_once("head", features=features).logits[:, column]
 
-        *_, grids = self.engine.run(self.engine.scores_graph, pixels=self._pixels(positions))
+        grids = self.engine.scores(self._pixels(positions))["grid"]
         if method == "gradcam":  # under a mean and a linear head, that is each cell's own score
             return as_maps(np.stack([support(grid) for grid in grids]))
         return eigen_cam(grids, grids, support)
@@ -122,20 +128,23 @@ class CcatReading(Reading):
     def _score(self) -> None:
         assert self.spec.ccat
         reader = self.reader
-        windows = self.rule.windows(reader.depths, reader.lung_shares, self.spec.ccat.window)
-        self.indices, self._windows = np.unique(windows, return_inverse=True)
-        encoded = [self.engine.run("scores", pixels=each) for each in self._batches(self.indices)]
-        self._vectors, self._tokens, self._grids = map(np.concatenate, zip(*encoded, strict=True))
-        logits, alone = self._classified(self._vectors[self._windows])
+        slices = self.rule.windows(reader.depths, reader.lung_shares, self.spec.ccat.window)
+        self.indices, self._windows = np.unique(slices, return_inverse=True)
+        self.outputs = Outputs.joined(map(self.engine.scores, self._batches(self.indices)))
+        windows = self.engine.run_at_once("windows", vectors=self.outputs["vector"][self._windows])
+        logits, alone = windows.logits, windows["slice_logits"]
         self.slice_logits = np.stack(
             [alone[self._windows == position].mean(axis=0) for position in range(len(self.indices))]
         )
-        self.features = self._vectors.mean(axis=0)
+        self.features = self.outputs["vector"].mean(axis=0)
         self.pooled = Pooled(logits.mean(axis=0, dtype=float), np.zeros(len(self.indices), bool))
+
+    def ruling(self, calibration: Calibration) -> Ruling | None:
+        return None if calibration.groups else forced_choice(self.pooled.logits, self.schema)
 
     def slice_scores(self) -> list[SliceScore]:
         """A slice's importance is its share of the support for the scan's label."""
-        support = softmax(self.slice_logits.astype(np.float64))[:, self.pooled.logits.argmax()]
+        support = softmax(self.slice_logits)[:, self.pooled.logits.argmax()]
         rows = zip(super().slice_scores(), (support / support.sum()).tolist(), strict=True)
         return [each.model_copy(update={"importance": share}) for each, share in rows]
 
@@ -153,14 +162,12 @@ class CcatReading(Reading):
 
     def _maps(self, positions: Indices, column: int, method: MapMethod) -> Floats:
         def support(vectors: Floats) -> Floats:
-            logits, _ = self._classified(vectors[:, None].repeat(self._windows.shape[1], axis=1))
+            windows = vectors[:, None].repeat(self._windows.shape[1], axis=1)
+            logits = self.engine.run_at_once("windows", vectors=windows).logits
             return logits[:, column] - np.delete(logits, column, axis=1).max(axis=1)
 
-        return eigen_cam(self._grids[positions], self._tokens[positions], support)
-
-    def _classified(self, windows: Floats) -> list[Floats]:
-        """All windows at once, as reading the large weights takes longer than using them."""
-        return self.engine.session("windows").run(None, {"vectors": windows})
+        grids, tokens = (self.outputs[name][positions] for name in ("grid", "tokens"))
+        return eigen_cam(grids, tokens, support)
 
 
 READINGS: dict[str, type[Reading]] = {

@@ -1,16 +1,16 @@
 """One answer for a whole CT scan, from any model that can give it."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lunglens.decide.calibration import Floats, softmax
 from lunglens.decide.completeness import missing_parts
+from lunglens.decide.decision import ASK_A_PERSON, Decision, Ruling, decide
 from lunglens.decide.lungs import LEAST_CHEST, LEAST_LUNG
-from lunglens.decide.scan_rules import ABSENCES, ScanRule
-from lunglens.decide.verdict import describe_label, in_words, verdict
-from lunglens.decide.vote import majority, vote_logits
+from lunglens.decide.scan_rules import ScanRule
+from lunglens.decide.vote import vote_logits, vote_ruling
 from lunglens.errors import ReadError
 from lunglens.isolation import Workers
 from lunglens.models.folder import ModelFolder
@@ -36,7 +36,7 @@ UNLIKE_SCAN = (
 )
 OFF_LUNG = (
     "This model reads the middle of a scan, and here that is not the middle of the lungs; "
-    "a person should look."
+    f"{ASK_A_PERSON}"
 )
 BY_SLICE_CALIBRATION = "This model was calibrated on single slices, not on whole scans."
 
@@ -53,11 +53,20 @@ class ScanModel:
         return [each for member in self.members for each in member.networks] or [self.engine]
 
 
-class ScanAnswer(NamedTuple):
-    fields: dict[str, Any]  # of the Result
-    logits: Floats | None  # None where no calibration could make a decision of them
+class Scored(NamedTuple):
+    """What a model made of a scan, before it is known how much of the lungs the scan shows."""
+
+    spec: ModelSpec
+    logits: Floats
+    ruling: Ruling | None
     shown: Reading  # whose slices and maps the result shows
     notes: list[str]
+    abstains: bool = False  # no calibration could make a decision of the logits
+    votes: list[Vote] | None = None
+
+    def decision(self, missing: Sequence[str] = ()) -> Decision:
+        schema, calibration = self.spec.label_schema, self.spec.calibration
+        return decide(self.logits, schema, calibration, ruling=self.ruling, missing=missing)
 
 
 def answer_scan(
@@ -79,29 +88,30 @@ def answer_scan(
         while_waiting=lambda: networks[0].session(networks[0].scores_graph),
     )
     try:
-        fields, logits, shown, notes = _answer(model, reader)
-        missing = (*study.missing, *missing_parts(study, reader.sections))
+        scored = _scored(model, reader)
+        if guard and (refusal := _refusal(networks[0].folder, reader)):
+            return unscored(study, "refused", refusal, ref)
+        decision = scored.decision([*study.missing, *missing_parts(study, reader.sections)])
     except (ReadError, FloatingPointError) as error:
         return unscored(study, "error", str(error), ref)
-    if guard and (refusal := _refusal(networks[0].folder, reader)):
-        return unscored(study, "refused", refusal, ref)
+    shown = scored.shown
     method = map_method or shown.spec.default_map
-    mapped = labels_to_map(fields["most_likely"], shown.spec.labels, heatmaps)
+    mapped = labels_to_map(decision.most_likely, shown.spec.labels, heatmaps)
     evidence = Evidence(
-        logits=None if logits is None else logits.astype(np.float32),
+        logits=None if scored.abstains else scored.logits.astype(np.float32),
         features=shown.features,
         views=shown.views(mapped, method) if mapped else (),
         map_method=method if mapped else None,
     )
     return result_for(
-        replace(study, missing=missing),
-        labels=model.engine.folder.spec.labels,
-        **fields,
-        notes=list(dict.fromkeys([*study.notes, *notes])),
+        study,
+        **decision._asdict(),
+        notes=list(dict.fromkeys([*study.notes, *scored.notes])),
         model=ref,
         slice_count=study.slice_count,
         slices=shown.slice_scores(),
         p=shown.pooled.p,
+        votes=scored.votes,
         evidence=evidence,
     )
 
@@ -115,90 +125,56 @@ def _refusal(network: ModelFolder, reader: ScanReader) -> str | None:
     return UNLIKE_SCAN if all(each.refusal for each in map(judge_for(network), images)) else None
 
 
-def _answer(model: ScanModel, reader: ScanReader) -> ScanAnswer:
+def _scored(model: ScanModel, reader: ScanReader) -> Scored:
     spec = model.engine.folder.spec
     if spec.method == "ensemble":
-        members = [(each.engine.folder.spec, _answer(each, reader)) for each in model.members]
-        return _voted(spec, members)
+        return _voted(spec, [_scored(member, reader) for member in model.members])
     (network,) = model.networks
     reading = READINGS[network.folder.spec.method](network, reader, spec.scan or ScanRule())
-    if not np.isfinite([*reading.slice_logits, reading.pooled.logits]).all():
+    pooled = reading.pooled
+    if not np.isfinite([*reading.slice_logits, pooled.logits]).all():
         raise FloatingPointError(NOT_A_NUMBER)
     notes = [BY_SLICE_CALIBRATION] if spec.kind == "ct-slice" else []
-    answer = ScanAnswer(_decided(spec, reading), reading.pooled.logits, reading, notes)
-    if reading.pooled.too_few:
-        return answer._replace(logits=None)
-    return answer if reading.rule.slices == "lungs" else _of_the_middle(answer, spec)
+    ruling = reading.ruling(spec.calibration)
+    scored = Scored(spec, pooled.logits, ruling, reading, notes, abstains=pooled.too_few)
+    return scored if pooled.too_few or reading.rule.slices == "lungs" else _of_the_middle(scored)
 
 
-def _decided(spec: ModelSpec, reading: Reading) -> dict[str, Any]:
-    pooled, alpha = reading.pooled, reading.rule.alpha
-    choice = spec.labels[int(pooled.logits.argmax())]
-    if pooled.too_few:
-        reason = (
-            f"Only {np.sum(~pooled.dropped)} of {len(pooled.dropped)} slice scores are usable, "
-            f"too few for the test ever to reach p < {alpha:g}; a person should look."
-        )
-        return _fields(spec.labels, choice, reason)
-    if pooled.p is None or spec.calibration.groups:
-        return verdict(pooled.logits, spec.labels, spec.calibration)._asdict()
-    sign = "<" if pooled.p < alpha else ">="
-    reason = f"The signed-rank test gives p {sign} {alpha:g}: {describe_label(choice)}."
-    return _fields([choice], choice, reason)
-
-
-def _of_the_middle(answer: ScanAnswer, spec: ModelSpec) -> ScanAnswer:
+def _of_the_middle(scored: Scored) -> Scored:
     """Say what the papers' rules left unread, and clear no scan whose lungs they missed."""
-    indices, reader = answer.shown.indices.tolist(), answer.shown.reader
+    indices, reader = scored.shown.indices.tolist(), scored.shown.reader
     if indices[-1] - indices[0] + 1 < reader.study.slice_count:
-        answer.notes.append(
+        scored.notes.append(
             f"Only slices {indices[0] + 1} to {indices[-1] + 1} of {reader.study.slice_count} "
             "were scored; disease above or below them is missed."
         )
     off_lung = np.mean(np.less(reader.lung_shares(indices), LEAST_LUNG)) > MOST_OFF_LUNG
-    if off_lung and answer.fields["most_likely"] in ABSENCES:
-        fields = _fields(spec.labels, answer.fields["most_likely"], OFF_LUNG)
-        return answer._replace(fields=fields, logits=None)
-    return answer
+    choice, schema = scored.decision().most_likely, scored.spec.label_schema
+    if off_lung and choice not in schema.findings:
+        return scored._replace(ruling=Ruling(schema.names, choice, OFF_LUNG), abstains=True)
+    return scored
 
 
-def _voted(spec: ModelSpec, members: list[tuple[ModelSpec, ScanAnswer]]) -> ScanAnswer:
-    labels, answers = spec.labels, [answer for _, answer in members]
-    choices = [None if a.logits is None else a.fields["most_likely"] for a in answers]
-    if spec.scan and spec.scan.vote == "forced":
-        ballots = [[choice] if choice else labels for choice in choices]
-    else:
-        ballots = [answer.fields["possible"] for answer in answers]
-    chances = [softmax(a.shown.pooled.logits if a.logits is None else a.logits) for a in answers]
-    logits = vote_logits(choices, np.array(chances), labels)
-    left = majority(ballots, labels)
-    if spec.calibration.groups:
-        fields = verdict(logits, labels, spec.calibration)._asdict()
-    elif len(left) == 1:
-        count = f"{ballots.count(left)} of {len(ballots)}"
-        fields = _fields(left, left[0], f"{count} models vote for: {describe_label(left[0])}.")
-    else:
-        names = in_words([describe_label(label) for label in left])
-        reason = f"No majority decides between {names}; a person should look."
-        fields = _fields(left, max(left, key=lambda name: logits[labels.index(name)]), reason)
-    fields["votes"] = [
-        Vote(
-            model=member.name,
-            label=ballot[0] if len(ballot) == 1 else None,
-            probabilities=answer.fields.get("probabilities"),
-        )
-        for (member, answer), ballot in zip(members, ballots, strict=True)
+def _voted(spec: ModelSpec, members: list[Scored]) -> Scored:
+    decisions = [member.decision() for member in members]
+    choices = [
+        None if m.abstains else d.most_likely for m, d in zip(members, decisions, strict=True)
     ]
-    notes = [f"The slice scores and maps are those of {members[0][0].name}.", *answers[0].notes]
-    return ScanAnswer(fields, logits if any(choices) else None, answers[0].shown, notes)
-
-
-def _fields(left: list[str], most_likely: str, reason: str) -> dict[str, Any]:
-    """Return an answer without probabilities, which neither a p-value nor a vote is."""
-    return {
-        "status": "decided" if len(left) == 1 else "uncertain",
-        "label": left[0] if len(left) == 1 else None,
-        "possible": left,
-        "most_likely": most_likely,
-        "reason": reason,
-    }
+    if spec.scan and spec.scan.vote == "forced":
+        ballots = [[choice] if choice else spec.labels for choice in choices]
+    else:
+        ballots = [decision.possible for decision in decisions]
+    logits = vote_logits(choices, softmax([member.logits for member in members]), spec.labels)
+    votes = [
+        Vote(
+            model=member.spec.name,
+            label=ballot[0] if len(ballot) == 1 else None,
+            probabilities=decision.probabilities,
+        )
+        for member, decision, ballot in zip(members, decisions, ballots, strict=True)
+    ]
+    by_majority = not (spec.calibration.groups and any(choices))
+    ruling = vote_ruling(ballots, logits, spec.label_schema) if by_majority else None
+    first = members[0]
+    notes = [f"The slice scores and maps are those of {first.spec.name}.", *first.notes]
+    return Scored(spec, logits, ruling, first.shown, notes, not any(choices), votes)

@@ -14,19 +14,21 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
+from lunglens.labels import Triage, sentence_case
 from lunglens.models.spec import Card
 from lunglens.reports import pages
-from lunglens.reports.overlay import as_png, overlay
-from lunglens.reports.triage import GROUPS, Group, label_text
-from lunglens.reports.viewer import telling_view, viewer_data
+from lunglens.reports.overlay import heatmap_png
+from lunglens.reports.triage import TRIAGE_WORDS
+from lunglens.reports.viewer import viewer_data
 from lunglens.result import Result
 from lunglens.server import exports
 from lunglens.server.access import Gate
+from lunglens.server.entries import GROUPS, Entry, Group, Page
 from lunglens.server.refusals import Refusal
 from lunglens.server.sender import PacsStatus
 from lunglens.server.service import Service
 from lunglens.server.uploads import FIELD, Upload
-from lunglens.server.worklist import Entry, JobProgress, Page
+from lunglens.server.worklist import JobProgress
 from lunglens.study import Kind
 
 WEB = Path(__file__).parent / "web"
@@ -40,6 +42,9 @@ class Problem(BaseModel):
 
 class Reading(BaseModel):
     label: str = Field(max_length=64, pattern=r"^[^\x00-\x20]([^\x00-\x1f]*[^\x00-\x20])?$")
+    screened_at: float | None = Field(
+        default=None, description="That of the entry that was read; a newer result gives 409."
+    )
 
 
 class ModelSummary(BaseModel):
@@ -171,15 +176,17 @@ def delete_job(job: str, server: Server) -> None:
 def worklist(
     server: Server,
     search: Annotated[str, Query(description="Part of a name, answer, id or UID.")] = "",
-    group: Group | None = None,
+    triage: Triage | None = None,
+    group: Annotated[Group | None, Query(description="`triage` in other words.")] = None,
     kind: Kind | None = None,
     read: Annotated[bool | None, Query(description="Whether it has a reading.")] = None,
     limit: Annotated[int, Query(ge=1, le=LONGEST_PAGE)] = 100,
     offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
 ) -> Page:
-    """The worklist, most worrying first."""
+    """The worklist, by priority."""
+    triage = triage or next((each for each in GROUPS if GROUPS[each] == group), None)
     return server.worklist.page(
-        search=search, group=group, kind=kind, read=read, limit=limit, offset=offset
+        search=search, triage=triage, kind=kind, read=read, limit=limit, offset=offset
     )
 
 
@@ -197,17 +204,16 @@ def delete_study(study: str, server: Server) -> None:
 @routes.get("/api/results/{study}/heatmap.png", **_file_of("image/png", 404, 410))
 def heatmap(study: str, server: Server) -> Response:
     """The heatmap over the image, or over a scan's most telling slice."""
-    view = telling_view(server.worklist.kept(study).result)
-    if not view:
+    if not (picture := heatmap_png(server.worklist.kept(study).result)):
         raise Refusal(HTTPStatus.NOT_FOUND, "This study has no heatmap.")
-    return Response(as_png(overlay(view)), media_type="image/png")
+    return Response(picture, media_type="image/png")
 
 
 @routes.get("/api/results/{study}/view", include_in_schema=False)
 def view(study: str, server: Server) -> JSONResponse:
     entry, result = server.worklist.entry(study), server.result_to_view(study)
     if entry.part_reading and not entry.reading:
-        result.notes.append(READ_IN_PART.format(label_text(entry.part_reading)))
+        result.notes.append(READ_IN_PART.format(entry.part_reading.replace("|", " or ")))
     return JSONResponse({**viewer_data(result), "entry": entry.model_dump()})
 
 
@@ -218,10 +224,10 @@ def download(study: str, server: Server) -> Response:
     return _zip(exports.study_entries(kept), f"lunglens-{kept.result.id}.zip")
 
 
-@routes.put("/api/results/{study}/reading", responses=_refusals(400, 404, 507))
+@routes.put("/api/results/{study}/reading", responses=_refusals(400, 404, 409, 507))
 def set_reading(study: str, reading: Reading, server: Server) -> Entry:
     """Record the label that a person gives. The model's result stays as it is."""
-    return server.worklist.set_reading(study, reading.label)
+    return server.worklist.set_reading(study, reading.label, reading.screened_at)
 
 
 @routes.delete("/api/results/{study}/reading", responses=_refusals(404, 507))
@@ -243,7 +249,9 @@ def models(server: Server) -> list[ModelSummary]:
             name=model.spec.name,
             sha256=model.sha256,
             kind=model.spec.kind,
-            labels={label: label_text(label) for label in model.spec.labels},
+            labels={
+                each.name: sentence_case(each.words) for each in model.spec.label_schema.labels
+            },
             card=model.spec.card,
         )
         for model in server.models
@@ -287,7 +295,7 @@ def web_app(server: Server) -> HTMLResponse:
     return HTMLResponse(
         pages.render(
             "server/web/app.html",
-            groups=GROUPS,
+            triage_words=TRIAGE_WORDS,
             models=server.models,
             keep_days=server.settings.keep_days,
         )

@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,7 +60,7 @@ CREATE TABLE studies (
     revision INTEGER NOT NULL,
     position INTEGER NOT NULL,
     kind TEXT,
-    triage TEXT NOT NULL,  -- the worklist's group
+    triage TEXT NOT NULL,
     priority REAL NOT NULL,
     screened_at REAL NOT NULL,
     reading TEXT,  -- the label that a person gave
@@ -106,7 +107,8 @@ class Database:
 
     def __init__(self, store: Path) -> None:
         self.lock = threading.RLock()
-        self.changes = 0  # lets the web app ask cheaply whether anything is new
+        # Lets the web app ask cheaply whether anything is new, also across a restart.
+        self.changes = time.time_ns() // 1000
         try:
             store.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._connection = sqlite3.connect(

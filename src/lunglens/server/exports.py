@@ -24,7 +24,16 @@ from lunglens.server.worklist import Kept, Worklist
 Entries: TypeAlias = Iterable[tuple[str, bytes | Path]]
 
 PORTABLE = dict.fromkeys(FROM_DISK, "_")  # the characters that some file system forbids
-MANIFEST_COLUMNS = ("path", "label", "patient", "sent_as", "model_said", "read_at")
+MANIFEST_COLUMNS = (
+    "path",
+    "label",
+    "patient",
+    "sent_as",
+    "model_said",
+    "read_at",
+    "model_triage",
+    "model_score",
+)
 LEFT_OUT = "Readings left out because their images are no longer in the store:\n"
 OF_A_PART = "Readings left out because they were made on a part of the study's present images:\n"
 
@@ -77,6 +86,8 @@ def reading_entries(worklist: Worklist, patient_key: bytes) -> Entries:
                 kept.result.source,
                 kept.result.most_likely,
                 datetime.fromtimestamp(read_at, UTC).isoformat(timespec="seconds"),
+                kept.result.triage,
+                kept.result.score,
             )
         )
     for kind, table in rows.items():

@@ -8,6 +8,8 @@ from pathlib import Path, PurePosixPath
 from pydantic_core import to_json
 
 from lunglens.read.sources import files_behind
+from lunglens.reports.migrations import result_from_version_1
+from lunglens.server.entries import result_columns
 
 FROM_VERSION_1 = (
     "ALTER TABLE studies RENAME COLUMN pile TO triage",
@@ -41,6 +43,10 @@ def migrate(connection: sqlite3.Connection, store: Path) -> None:
     for statement in FROM_VERSION_1:
         connection.execute(statement)
     _recall_reports(connection, store)
+    for (text,) in connection.execute("SELECT result FROM studies ORDER BY rowid"):
+        columns = result_columns(result_from_version_1(text))
+        assignments = ", ".join(f"{name} = :{name}" for name in columns if name != "id")
+        connection.execute(f"UPDATE studies SET {assignments} WHERE id = :id", columns)
 
 
 def _recall_reports(connection: sqlite3.Connection, store: Path) -> None:

@@ -10,13 +10,15 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from lunglens.labels import Triage
 from lunglens.read.files import short_id
 from lunglens.read.sources import files_behind
-from lunglens.reports.triage import GROUPS, Group
-from lunglens.reports.viewer import telling_view, worklist_row
+from lunglens.reports.triage import TRIAGE_WORDS
+from lunglens.reports.viewer import telling_view
 from lunglens.result import Evidence, Result
 from lunglens.server import evidence
 from lunglens.server.database import Database
+from lunglens.server.entries import Entry, Page, result_columns
 from lunglens.server.images import Images, as_sent
 from lunglens.server.jobs import Job, Queue, drop_replaced, share_images
 from lunglens.server.refusals import Refusal
@@ -24,6 +26,7 @@ from lunglens.study import Kind, LeftOut
 
 IMAGES_GONE = "This study's images were removed at the end of their retention time (--keep-days)."
 
+SCREENED_AGAIN = "The study was screened again meanwhile. Read it again."
 NO_SUCH_STUDY = "There is no such study. It was deleted, or replaced as more of its images arrived."
 
 # The row of these very images: from the job's earlier revision, or received before and expired.
@@ -41,28 +44,6 @@ MATCHING = """
 WHERE instr(words, :search) AND (:kind IS NULL OR kind = :kind)
 AND (:read IS NULL OR (reading IS NOT NULL) = :read)
 """
-
-
-class Entry(BaseModel):
-    """A study's row in the worklist."""
-
-    id: str
-    source: str
-    kind: Kind | None
-    group: Group
-    headline: str
-    finding: float | None = Field(description="The probability of any finding.")
-    job: str
-    screened_at: float = Field(description="Seconds since 1970.")
-    reading: str | None = Field(description="The label that a person gave.")
-    part_reading: str | None = Field(description="The reading of a part that this study replaced.")
-    delivery: Literal["waiting", "sent", "failed"] | None = Field(description="To the PACS.")
-    problem: str | None = Field(description="Why the delivery waits or failed.")
-
-
-class Page(BaseModel):
-    counts: dict[str, int] = Field(description="Matches in each group, before the group filter.")
-    entries: list[Entry]
 
 
 class JobProgress(BaseModel):
@@ -84,7 +65,7 @@ class Kept(NamedTuple):
 
     def files(self) -> list[Path]:
         """Return each of its files once, as a path within the folder."""
-        files = files_behind(self.sources, self.result.series_uid)
+        files = files_behind(self.sources, self.result.series_uid, self.result.id)
         return [Path(file).relative_to(self.folder) for file in files]
 
 
@@ -124,21 +105,11 @@ class Worklist:
                 result.id = short_id(job.id, key, result.id)  # another job has these images too
             if telling_view(result):
                 result.heatmap = f"/api/results/{result.id}/heatmap.png"
-            entry, text = worklist_row(result), result.model_dump_json()
-            words = (result.id, result.source, entry["headline"], result.reason)
-            uids = (result.study_uid, result.series_uid, result.instance_uid)
-            is_news = not (earlier and (earlier["job"], earlier["result"]) == (job.id, text))
-            row = place | {
-                "id": result.id,
-                "kind": result.kind,
-                "triage": entry["group"],
-                "priority": entry["worry"],
-                "screened_at": now if is_news else earlier["screened_at"],
-                "words": "\n".join(filter(None, (*words, *uids))).casefold(),
-                "entry": json.dumps(entry),
-                "result": text,
-                "files": names,
-            }
+            row = place | result_columns(result) | {"files": names}
+            is_news = not (
+                earlier and (earlier["job"], earlier["result"]) == (job.id, row["result"])
+            )
+            row["screened_at"] = now if is_news else earlier["screened_at"]
             connection.execute(  # other images under this key are dropped with their revision
                 "UPDATE studies SET key = id || revision WHERE job = :job AND key = :key", place
             )
@@ -170,24 +141,24 @@ class Worklist:
         self,
         *,
         search: str,
-        group: Group | None,
+        triage: Triage | None,
         kind: Kind | None,
         read: bool | None,
         limit: int,
         offset: int,
     ) -> Page:
-        """Return the matching studies, most worrying first."""
+        """Return the matching studies, by priority."""
         wanted = {"search": search.strip().casefold(), "kind": kind, "read": read}
         counts = self._database.rows(
             f"SELECT triage, count(*) FROM studies {MATCHING} GROUP BY triage", wanted
         )
         rows = self._database.rows(
-            f"{ENTRIES} {MATCHING} AND (:group IS NULL OR triage = :group) "
+            f"{ENTRIES} {MATCHING} AND (:triage IS NULL OR triage = :triage) "
             "ORDER BY priority DESC, screened_at DESC LIMIT :limit OFFSET :offset",
-            wanted | {"group": group, "limit": limit, "offset": offset},
+            wanted | {"triage": triage, "limit": limit, "offset": offset},
         )
         return Page(
-            counts=dict.fromkeys(GROUPS, 0) | {row[0]: row[1] for row in counts},
+            triage_counts=dict.fromkeys(TRIAGE_WORDS, 0) | {row[0]: row[1] for row in counts},
             entries=[_entry(row) for row in rows],
         )
 
@@ -255,8 +226,11 @@ class Worklist:
         )
         return JobProgress(**dict(row) | {"left_out": json.loads(row["left_out"])})
 
-    def set_reading(self, study: str, label: str | None) -> Entry:
+    def set_reading(self, study: str, label: str | None, screened_at: float | None = None) -> Entry:
+        """Record a reading, unless it was made on a result that has since been replaced."""
         with self._database.transaction() as connection:
+            if screened_at not in (None, self.entry(study).screened_at):
+                raise Refusal(HTTPStatus.CONFLICT, SCREENED_AGAIN)
             connection.execute(
                 "UPDATE studies SET reading = ?, read_at = ? WHERE id = ?",
                 (label, time.time(), study),

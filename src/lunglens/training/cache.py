@@ -15,7 +15,7 @@ from lunglens.datasets.fingerprint import digest, pixel_identities
 from lunglens.datasets.lesions import label_maps_among, lesion_mask
 from lunglens.errors import DataError, LungLensError
 from lunglens.isolation import Workers
-from lunglens.preprocess import Grey, Preprocessing, prepare, read_grey
+from lunglens.preprocess import Grey, Preprocessing, prepare, read_picture
 from lunglens.progress import with_progress
 from lunglens.study import Box, Kind
 
@@ -84,7 +84,7 @@ def prepared_images(
         (e, None if boxes is None else (boxes.get(e.path, []), e.mask in label_maps))
         for e in examples
     ]
-    key = repr([kind, settings, [lesions for _, lesions in jobs]])
+    key = repr(["film", kind, settings, [lesions for _, lesions in jobs]])
     make = partial(_layers, kind=kind, settings=settings)
     shape = (1 if boxes is None else 2, settings.size, settings.size)
     return cached_array(folder, key, jobs, make, shape)
@@ -95,13 +95,12 @@ def _layers(job: tuple[Example, Marks | None], kind: Kind, settings: Preprocessi
     study = example.open(kind)
     if study.kind != kind:
         raise DataError(f"it is of the kind {study.kind}, but the recipe is for {kind}.")
-    grey, full_shape = read_grey(study, settings)
-    image = prepare(grey, settings, study.box)
+    grey, full_shape, crop = read_picture(study, settings)
+    image = prepare(grey, settings, crop)
     if marks is None:
         return image.pixels[None]
     boxes, label_map = marks
     lesions = (
         lesion_mask(example.mask, boxes, full_shape, label_map=label_map).astype(np.uint8) * 255
     )
-    crop = Box(*(round(edge) for edge in np.multiply(image.region, full_shape[::-1] * 2)))
-    return np.stack([image.pixels, prepare(lesions, settings, crop).pixels])
+    return np.stack([image.pixels, prepare(lesions, settings, image.placement).pixels])

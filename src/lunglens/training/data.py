@@ -9,7 +9,6 @@ from lunglens.audit.leaks import leaking_pairs, leaking_patients
 from lunglens.datasets import (
     Example,
     Split,
-    canonical_label,
     findings_matrix,
     join_datasets,
     load_boxes,
@@ -20,6 +19,7 @@ from lunglens.datasets import (
 from lunglens.datasets.fingerprint import digest, identity, seen_by
 from lunglens.datasets.splits import SPELLINGS, patient_groups, repeats
 from lunglens.errors import DataError
+from lunglens.labels import canonical_label
 from lunglens.models.folder import ModelFolder
 from lunglens.study import Box
 from lunglens.training.lineage import model_identity, open_parents

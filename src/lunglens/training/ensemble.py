@@ -137,9 +137,9 @@ def slice_logits(
     answers = []
     for stack in with_progress(stacks, "Scoring", len(stacks)):
         if not (file := store / stack.file.name).exists():
-            save_array(file, engine.scores(stack.pixels(np.arange(len(stack.depths))))[0])
+            save_array(file, engine.scores(stack.pixels(np.arange(len(stack.depths)))).logits)
         answers.append(Answer("uncertain", logits=np.load(file)[stack.chosen(rule)]))
-    return Predictions(name="", labels=model.spec.labels, examples=examples, answers=answers)
+    return Predictions(name="", schema=model.spec.label_schema, examples=examples, answers=answers)
 
 
 def _check_members(recipe: Recipe) -> None:
@@ -164,6 +164,7 @@ def _assembled(recipe: Recipe, members: list[ModelFolder], folder: Path) -> Mode
         method=recipe.method,
         kind="ct-scan",
         labels=first.labels,
+        label_schema=first.label_schema,
         preprocessing=first.preprocessing,
         scan=recipe.scan,
         members=copied_in(folder, members),

@@ -7,12 +7,12 @@ from typing import Any
 from lunglens.datasets import Example, Split
 from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.evaluation.calibrating import calibrate_in_place
-from lunglens.evaluation.card import card_figures
+from lunglens.evaluation.card import card_metrics
 from lunglens.evaluation.cross_validation import CrossValidation
 from lunglens.evaluation.threshold_transfer import check_transfer
 from lunglens.models.folder import ModelFolder, open_model, seal
 from lunglens.models.map_method import MapMethod
-from lunglens.models.spec import Figure, ModelSpec, TrainingData
+from lunglens.models.spec import Metric, ModelSpec, TrainingData
 from lunglens.progress import say
 from lunglens.storage import staged_folder
 from lunglens.training.age_limit import age_limit
@@ -39,7 +39,7 @@ def write_model(
         int8 = recipe.export.int8 and not folds
         model = _exported(learner, folder, maps=recipe.export.maps, int8=int8)
         card = recipe.card.model_copy(update={"youngest_age_years": youngest})
-        model = changed(model, guard=learner.guard(folder), card=card)
+        model = changed(model, ood_detector=learner.fit_detector(folder), card=card)
         if folds:
             model = cross_validated(changed(model, map_methods=map_order), folds)
         else:
@@ -70,7 +70,7 @@ def tested(model: ModelFolder, data: TrainingSet) -> ModelFolder:
     if not (test := data.at(data.unseen("test"))):
         return model
     say(f"Measuring on the test split of {len(test):,} studies")
-    return _noted(model, card_figures(model.path, test, "test split"))
+    return _noted(model, card_metrics(model.path, test, "test split"))
 
 
 def record_training_data(
@@ -84,7 +84,7 @@ def record_training_data(
     )
 
 
-def _noted(model: ModelFolder, results: list[Figure], limits: Sequence[str] = ()) -> ModelFolder:
+def _noted(model: ModelFolder, results: list[Metric], limits: Sequence[str] = ()) -> ModelFolder:
     card = model.spec.card
     lists = {"results": [*card.results, *results], "limits": [*card.limits, *limits]}
     return changed(model, card=card.model_copy(update=lists))
@@ -101,6 +101,7 @@ def _exported(learner: Learner, folder: Path, *, maps: list[MapMethod], int8: bo
         method=recipe.method,
         kind=recipe.kind,
         labels=learner.labels,
+        label_schema=learner.schema,
         preprocessing=recipe.preprocessing,
         training_data=record_training_data(folder, learned, data.parents),
         **learner.export(folder, recipe.export.model_copy(update={"maps": maps, "int8": int8})),

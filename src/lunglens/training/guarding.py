@@ -11,8 +11,8 @@ from sklearn.neural_network import MLPClassifier
 from lunglens.decide.guard import Guard, GuardWeights, Weights
 from lunglens.decide.layout import LAYOUT_SIZE, POSES, Layout, in_poses, layout_of
 from lunglens.models.folder import open_model
-from lunglens.models.guard_file import guard_of, write_guard
-from lunglens.models.spec import GuardRecord
+from lunglens.models.guard_file import OOD_FILE, guard_of, write_guard
+from lunglens.models.spec import OodRecord
 from lunglens.preprocess import Grey, resize
 from lunglens.progress import say
 from lunglens.training import decoys
@@ -33,7 +33,7 @@ ROUNDS, ROUND_SIZE = 36, 3000
 AVERAGED_ROUNDS = 12  # the last rounds' mean is steadier than any one of them
 
 
-def add_guard(folder: Path, recipe: Recipe, data: TrainingSet, images: Grey) -> GuardRecord | None:
+def add_guard(folder: Path, recipe: Recipe, data: TrainingSet, images: Grey) -> OodRecord | None:
     """Write a guard into a model folder. `images` holds one prepared image for each example."""
     random = np.random.default_rng(recipe.seed)
     chosen = _spread(data, data.indices(data.target, "train", "val", "calibration"), random)
@@ -44,14 +44,15 @@ def add_guard(folder: Path, recipe: Recipe, data: TrainingSet, images: Grey) -> 
         refused = sum(guard.margins(images[index])[0] < 0 for index in chosen)
         if refused <= max(1, MOST_REFUSED * len(chosen)):
             write_guard(folder, guard.weights)
-            return parent.spec.guard
+            record = parent.spec.ood_detector
+            return record and record.model_copy(update={"file": OOD_FILE})
     if len(chosen) < FEWEST_IMAGES:
         say(f"With under {FEWEST_IMAGES} images, the model cannot learn to refuse other kinds.")
         return None
     say("Learning what to refuse")
     guard = fit_guard(images[chosen], [example.patient for example in data.at(chosen)], random)
     write_guard(folder, guard.weights)
-    return GuardRecord(threshold=guard.threshold, images=len(chosen))
+    return OodRecord(threshold=guard.threshold, images=len(chosen))
 
 
 def _spread(data: TrainingSet, indices: list[int], random: Generator) -> list[int]:

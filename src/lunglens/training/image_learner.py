@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from lunglens.datasets import finding_names
-from lunglens.decide.calibration import possible, probabilities
+from lunglens.decide.decision import decide
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.heatmaps import best_map_method
 from lunglens.models.folder import ModelFolder, open_model
 from lunglens.models.map_method import MapMethod
-from lunglens.models.spec import GuardRecord, Quantisation
+from lunglens.models.spec import OodRecord, Quantisation
 from lunglens.networks import export, onnx_graphs
 from lunglens.networks.image import ImageNetwork, load_image_network
 from lunglens.preprocess import Grey
@@ -57,7 +57,9 @@ class ImageLearner(Learner):
             outputs = settings.findings or named
         network = self._with_head(outputs)
         taught = self._teacher_logits(stage) if settings.task == "distil" else None
-        return ImageTask(network, self.recipe, stage, self.data, self.layers, outputs, taught)
+        return ImageTask(
+            network, self.recipe, stage, self.data, self.layers, self.schema, outputs, taught
+        )
 
     def _with_head(self, outputs: list[str]) -> ImageNetwork:
         """Return the network with a head for these outputs; rows of the same name carry over."""
@@ -104,7 +106,7 @@ class ImageLearner(Learner):
         starts = range(0, len(own), CUDA_BATCH)
         for start in with_progress(starts, "Asking the teacher", len(starts)):
             batch = slice(start, start + CUDA_BATCH)
-            logits[own[batch]] = engine.scores(images[batch, 0])[0]
+            logits[own[batch]] = engine.scores(images[batch, 0]).logits
         return logits[:, [spec.labels.index(label) for label in self.labels]]
 
     def export(self, folder: Path, settings: Export) -> dict[str, Any]:
@@ -118,7 +120,7 @@ class ImageLearner(Learner):
         )
         return {"architecture": network.architecture, "map_methods": methods}
 
-    def guard(self, folder: Path) -> GuardRecord | None:
+    def fit_detector(self, folder: Path) -> OodRecord | None:
         return add_guard(folder, self.recipe, self.data, self.layers[:, 0])
 
     def map_order(self, model: ModelFolder, indices: Sequence[int]) -> list[MapMethod]:
@@ -134,22 +136,19 @@ class ImageLearner(Learner):
     def settle_int8(self, model: ModelFolder) -> Quantisation | None:
         spec, engine = model.spec, Engine(model)
 
-        def decide(graph: str, images: Grey) -> Any:
-            """Return one number for the forced choice and the labels left, together."""
-            chances = probabilities(
-                engine.run(graph, pixels=images)[0], spec.labels, spec.calibration
-            )
-            left = possible(chances, spec.labels, spec.calibration)
-            return np.array(
-                [hash((row.argmax(), *kept)) for row, kept in zip(chances, left, strict=True)]
-            )
+        def answer(graph: str, images: Grey) -> Any:
+            """Return the forced choice and the labels left, as one text for each image."""
+            logits = engine.run(graph, pixels=images).logits
+            decisions = (decide(row, spec.label_schema, spec.calibration) for row in logits)
+            return np.array([f"{each.most_likely} {each.possible}" for each in decisions])
 
         def draw(graph: str, images: Grey) -> Any:
-            classes = engine.run("scores", pixels=images)[0].argmax(axis=1)
-            return engine.run(graph, pixels=images, classes=classes)[0]
+            classes = engine.run("scores", pixels=images).logits.argmax(axis=1)
+            (maps,) = engine.run(graph, pixels=images, classes=classes).values()
+            return maps
 
         held_out = self.held_out
         images = self.layers[held_out[:: len(held_out) // MOST_INT8_IMAGES + 1], 0]
         for method in spec.map_methods:
             export.settle_int8_map(model.path, method, images, draw)
-        return export.settle_int8(model.path, images, decide)
+        return export.settle_int8(model.path, images, answer)

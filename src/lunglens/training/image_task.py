@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lunglens.datasets import canonical_label, label_mask
-from lunglens.decide.verdict import NORMAL
+from lunglens.datasets import label_mask
 from lunglens.errors import UsageError
+from lunglens.labels import LabelSchema, canonical_label
+from lunglens.labels.spelling import allowed_classes
 from lunglens.metrics import Flags
 from lunglens.networks.image import ImageNetwork
 from lunglens.preprocess import Grey, body_mask, resize
@@ -20,7 +21,7 @@ from lunglens.training.data import TrainingSet
 from lunglens.training.painting import paint_opacities
 from lunglens.training.recipe import Recipe
 from lunglens.training.sampling import draw_weights
-from lunglens.training.scoring import label_figures
+from lunglens.training.scoring import label_metrics
 from lunglens.training.task import Batch, Outputs, Task
 
 # The last steps see whole images, as screening will.
@@ -36,6 +37,7 @@ class ImageTask(Task):
         name: str,
         data: TrainingSet,
         layers: Grey,
+        schema: LabelSchema,
         outputs: list[str],
         teacher_logits: Outputs | None = None,
     ) -> None:
@@ -47,18 +49,18 @@ class ImageTask(Task):
         self.validation_indices = data.indices(name, "val")
         parts = np.array([data.parts[index].weight for index in self.train_indices])
         self.weights = draw_weights(data.at(self.train_indices), self.stage) * parts
-        self.targets = _targets(data, name, recipe, outputs)
-        self.ill = np.array(outputs) != NORMAL
+        self.targets = _targets(data, name, recipe, schema, outputs)
+        self.ill = schema.is_finding
         self.paints = self.augmentation.opacities and self.stage.task == "labels"
         if self.paints and (recipe.kind != "ct-slice" or self.ill.all()):
-            raise UsageError("`opacities` is for a model of CT slices that has the label normal.")
+            raise UsageError("`opacities` is for a model of CT slices with a label for no finding.")
         if teacher_logits is not None:
             self.targets["teacher"] = teacher_logits
         self.lesion_head = None
         if self.stage.lesion_weight:
             width = network.encoder.backbone.num_features
             self.lesion_head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
-            self.targets["lesions_known"] = _lesions_known(data, self.targets, self.ill)
+            self.targets["lesions_known"] = _lesions_known(data, self.targets, schema)
 
     def levels(self) -> Iterator[list[nn.Parameter]]:
         yield from self.network.encoder.levels()
@@ -112,7 +114,7 @@ class ImageTask(Task):
         targets = {name: torch.tensor(rows[list(indices)]) for name, rows in self.targets.items()}
         figures = {"loss": float(self._loss(torch.tensor(outputs), targets, 0))}
         if "truth" in targets:
-            figures |= label_figures(outputs, targets["truth"].numpy())
+            figures |= label_metrics(outputs, targets["truth"].numpy())
         return figures
 
     def _loss(self, logits: Tensor, targets: Batch, smoothing: float) -> Tensor:
@@ -146,14 +148,14 @@ class ImageTask(Task):
 
 
 def _targets(
-    data: TrainingSet, name: str, recipe: Recipe, outputs: list[str]
+    data: TrainingSet, name: str, recipe: Recipe, schema: LabelSchema, outputs: list[str]
 ) -> dict[str, np.ndarray]:
     """Return what the loss needs, with a row for every example of every stage."""
     stage, own = recipe.stages[name], data.indices(name)
     if stage.task == "findings":
         return {"findings": losses.finding_targets(data.examples, outputs, stage)}
     truth = np.zeros((len(data.examples), len(outputs)), dtype=bool)
-    truth[own] = label_mask(data.at(own), outputs)
+    truth[own] = label_mask(data.at(own), schema)
     held = np.ones_like(truth)
     if stage.within_source:
         for rows in (data.indices(name, "train"), data.indices(name, "val")):
@@ -169,9 +171,10 @@ def _targets(
     return {"truth": truth, "held": held, "mislabelled": mislabelled, "unlikely": unlikely}
 
 
-def _lesions_known(data: TrainingSet, targets: dict[str, np.ndarray], ill: Flags) -> Flags:
+def _lesions_known(data: TrainingSet, targets: dict[str, np.ndarray], schema: LabelSchema) -> Flags:
     """Return which examples have their lesions marked, or are taken to have none."""
     known = np.array([bool(e.mask or e.path in data.boxes) for e in data.examples])
     if "truth" not in targets:
-        return known | [e.label == NORMAL for e in data.examples]
-    return known | ~(targets["truth"] & ~targets["unlikely"] & ill).any(axis=1)
+        allowed = (allowed_classes(e.label or "", schema) for e in data.examples)
+        return known | [bool(each) and schema.triage(each) == "clear" for each in allowed]
+    return known | ~(targets["truth"] & ~targets["unlikely"] & schema.is_finding).any(axis=1)

@@ -5,7 +5,7 @@ import numpy as np
 from lunglens import metrics
 from lunglens.decide.calibration import Calibration, softmax
 from lunglens.decide.fitting import fit_calibration
-from lunglens.decide.scan_rules import ScanRule, clear_column
+from lunglens.decide.scan_rules import ScanRule
 from lunglens.evaluation.cross_validation import Rule
 from lunglens.evaluation.predictions import Predictions
 from lunglens.training.recipe import ScanTraining
@@ -29,10 +29,11 @@ def _with_offset(scans: Predictions, rule: ScanRule, share: float) -> tuple[floa
     """
     rule = rule.model_copy(update={"top_share": share, "offset": 0.0})
     scored = Rule(Calibration(), rule).applied(scans).for_fitting()
-    shifts = OFFSETS[:, None, None] * np.eye(len(scans.labels))[clear_column(scans.labels)]
+    clear = scans.schema.clear_columns
+    shifts = OFFSETS[:, None, None] * clear
     right = (softmax(scored.logits + shifts) * scored.truth).sum(axis=2)
     # The ill and the rest weigh the same: their mix in the data says nothing of a hospital's.
-    ill = (~scored.truth[:, clear_column(scans.labels)]).astype(int)
+    ill = (~metrics.any_class(scored.truth[:, clear])).astype(int)
     weights = metrics.patient_weights(scored.patients)
     losses = np.average((1 - right) ** 2, 1, weights / np.bincount(ill, weights)[ill])
     return losses.min(), rule.model_copy(update={"offset": float(OFFSETS[losses.argmin()])})

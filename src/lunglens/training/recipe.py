@@ -95,6 +95,14 @@ class Stage(Strict):
         return self.keep == "best" or self.patience is not None
 
 
+class LabelMeaning(Strict):
+    """What a label means, where its spelling does not say it."""
+
+    finding: bool | None = None
+    words: str | None = None
+    contains: list[str] | None = None
+
+
 class Hardware(Strict, frozen=True):
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     devices: int = Field(default=1, ge=1)
@@ -130,6 +138,7 @@ class Recipe(Strict):
     method: Method = "xvitcos"
     kind: Kind = "xray"
     labels: list[str] = []  # empty takes the data's
+    label_schema: dict[str, LabelMeaning] = {}
     seed: int = Field(default=0, ge=0)
     pretrained: bool = True
     start_from: str | None = None

@@ -7,12 +7,13 @@ import torch
 from lightning.fabric import Fabric
 
 from lunglens.audit.leaks import require_no_leaks, same_image_pairs
-from lunglens.datasets import Split, canonical_label, class_names, label_mask, write_manifest
+from lunglens.datasets import Split, label_mask, write_manifest
 from lunglens.datasets.fingerprint import digest, hashing_once
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation import predictions
 from lunglens.evaluation.cross_validation import calibrated, cross_validate
 from lunglens.evaluation.predictions import Predictions
+from lunglens.labels import LabelSchema, canonical_label, class_names, propose_schema
 from lunglens.models.folder import ModelFolder
 from lunglens.models.map_method import MapMethod
 from lunglens.progress import say
@@ -39,16 +40,16 @@ class Scores:
     """A network's outputs on a split. Recipes that differ only after training share them."""
 
     data: TrainingSet
-    labels: list[str]
+    schema: LabelSchema
     cache: Path
     indices: list[int]
     outputs: Outputs
 
     def answers(self, recipe: Recipe) -> Predictions:
-        learner = LEARNERS[recipe.method](recipe, self.data, self.labels, self.cache)
+        learner = LEARNERS[recipe.method](recipe, self.data, self.schema, self.cache)
         return Predictions(
             name=recipe.name,
-            labels=self.labels,
+            schema=self.schema,
             examples=self.data.at(self.indices),
             answers=learner.answers(self.outputs, self.indices),
         )
@@ -67,7 +68,7 @@ class Trained:
             return None
         self.task.finished = True
         outputs = predict(self.fabric, self.task, indices, learner.recipe.target.batch_size)
-        return Scores(data, learner.labels, learner.cache, indices, outputs)
+        return Scores(data, learner.schema, learner.cache, indices, outputs)
 
 
 @hashing_once()
@@ -136,7 +137,7 @@ def fit(
     store = shared or out
     examples = gather(recipe, data)
     learner = LEARNERS[recipe.method](
-        recipe, examples, _labels(recipe, examples), store / run_folder.CACHE
+        recipe, examples, _label_schema(recipe, examples), store / run_folder.CACHE
     )
     earlier = migration.migrated(run_folder.read_run(out), learner, out)
     record = run_folder.claim(out, recipe, examples, earlier)
@@ -163,16 +164,24 @@ def fit(
     return Trained(learner, task, fabric)
 
 
-def _labels(recipe: Recipe, data: TrainingSet) -> list[str]:
+def _label_schema(recipe: Recipe, data: TrainingSet) -> LabelSchema:
     """Return the model's labels, having checked that every labelled example fits them."""
     labels = list(map(canonical_label, recipe.labels))
-    labels = labels or class_names(data.at(data.indices(data.target)))
+    labels = labels or class_names(each.label for each in data.at(data.indices(data.target)))
     if len(labels) < 2:
         raise DataError(f"a model needs two labels or more; the data has {len(labels)}.")
+    stated = {
+        canonical_label(name): each.model_dump(exclude_none=True)
+        for name, each in recipe.label_schema.items()
+    }
+    if unknown := sorted(set(stated) - set(labels)):
+        raise UsageError(f"label_schema names {unknown[0]}; the labels are {', '.join(labels)}.")
+    inherited = (each.spec.label_schema for each in data.parents if each.spec.labels == labels)
+    schema = (not stated and next(inherited, None)) or propose_schema(labels, stated)
     for name, stage in recipe.active_stages.items():
         if stage.task != "findings":
-            label_mask(data.at(data.indices(name)), labels)
-    return labels
+            label_mask(data.at(data.indices(name)), schema)
+    return schema
 
 
 def _split_and_check(learner: Learner, stored: list[Row], folds: list[Row]) -> None:

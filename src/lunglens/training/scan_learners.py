@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from lunglens.decide.calibration import softmax
-from lunglens.decide.scan_rules import clear_column, pool
+from lunglens.decide.calibration import Calibration
+from lunglens.decide.scan_rules import forced_choice, pool, signed_rank_ruling
 from lunglens.decide.slices import spread
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import Answer
@@ -69,7 +69,7 @@ class ScanLearner(Learner, Generic[Network]):
         return np.concatenate([s.pixels(np.array([len(s.depths) // 2])) for s in self.stacks])
 
     def task(self, stage: str) -> Task:
-        task = self.task_class(self.recipe, stage, self.data, self.stacks, self.labels)
+        task = self.task_class(self.recipe, stage, self.data, self.stacks, self.schema)
         task.network = self.network
         return task
 
@@ -93,7 +93,7 @@ class AdleastLearner(ScanLearner[Adleast]):
                 f"ADLeaST tells two labels apart, not {', '.join(self.labels)}. "
                 """Name the two, as in --set 'labels=["non-covid", "covid"]'."""
             )
-        size, clear = self.recipe.preprocessing.size, clear_column(self.labels)
+        size, clear = self.recipe.preprocessing.size, int(self.schema.clear_columns[1])
         return Adleast(self.recipe.architecture, size, clear, pretrained=pretrained)
 
     def _export_graphs(self, folder: Path, settings: Export) -> dict[str, Any]:
@@ -109,8 +109,11 @@ class AdleastLearner(ScanLearner[Adleast]):
     def answers(self, outputs: Outputs, indices: Sequence[int]) -> list[Answer]:
         rule, answers = self.recipe.scan, []
         for logits, index in zip(outputs, indices, strict=True):
-            pooled = pool(logits[self.stacks[index].chosen(rule)], self.labels, rule)
-            answers.append(_forced(pooled.logits, self.labels, decided=not pooled.too_few))
+            pooled = pool(logits[self.stacks[index].chosen(rule)], self.schema, rule)
+            ruling = signed_rank_ruling(pooled, self.schema, Calibration(), rule)
+            answers.append(
+                self._answer(pooled.logits, ruling or forced_choice(pooled.logits, self.schema))
+            )
         return answers
 
     def settle_int8(self, model: ModelFolder) -> Quantisation | None:
@@ -123,7 +126,7 @@ class AdleastLearner(ScanLearner[Adleast]):
         return export.settle_int8(
             model.path,
             np.concatenate(slices) if slices else np.zeros(0, np.uint8),
-            lambda graph, images: engine.run(graph, pixels=images)[0].argmax(axis=1),
+            lambda graph, images: engine.run(graph, pixels=images).logits.argmax(axis=1),
         )
 
 
@@ -148,9 +151,4 @@ class CcatLearner(ScanLearner[Ccat]):
 
     def answers(self, outputs: Outputs, indices: Sequence[int]) -> list[Answer]:
         logits = outputs[:, SLICE_CHOICES.index(self.recipe.scan.slices)]
-        return [_forced(row, self.labels, decided=True) for row in logits]
-
-
-def _forced(logits: np.ndarray, labels: list[str], *, decided: bool) -> Answer:
-    scores = softmax(logits.astype(np.float64)).tolist()
-    return Answer("decided" if decided else "uncertain", labels[logits.argmax()], scores=scores)
+        return [self._answer(row, forced_choice(row, self.schema)) for row in logits]

@@ -13,6 +13,7 @@ from lunglens.datasets import label_mask
 from lunglens.decide.scan_rules import ScanRule
 from lunglens.decide.slices import Indices, every_window, spread
 from lunglens.errors import DataError
+from lunglens.labels import LabelSchema
 from lunglens.networks.adleast import Adleast, distribution_loss
 from lunglens.networks.ccat import Ccat
 from lunglens.networks.image import Encoder
@@ -22,7 +23,7 @@ from lunglens.training.data import TrainingSet
 from lunglens.training.recipe import Recipe
 from lunglens.training.sampling import draw_weights
 from lunglens.training.scan_cache import Stack
-from lunglens.training.scoring import label_figures
+from lunglens.training.scoring import label_metrics
 from lunglens.training.task import Batch, Outputs, Task
 
 SLICES_AT_ONCE = 32
@@ -34,7 +35,7 @@ class ScanTask(Task):
     """`predict` gives each scan's logits and, once finished, all that any rule could ask for."""
 
     def __init__(
-        self, recipe: Recipe, name: str, data: TrainingSet, stacks: list[Stack], labels: list[str]
+        self, recipe: Recipe, name: str, data: TrainingSet, stacks: list[Stack], schema: LabelSchema
     ) -> None:
         super().__init__()
         self.recipe, self.stage, self.stacks = recipe, recipe.stages[name], stacks
@@ -43,10 +44,10 @@ class ScanTask(Task):
         self.train_indices = data.indices(name, "train")
         self.validation_indices = data.indices(name, "val")
         parts = np.array([data.parts[index].weight for index in self.train_indices])
-        self.truth = label_mask(data.examples, labels)
+        self.truth = label_mask(data.examples, schema)
         self.weights = draw_weights(data.at(self.train_indices), self.stage) * parts
         if self.train_indices and (absent := ~self.truth[self.train_indices].any(axis=0)).any():
-            raise DataError(f"no scan to train on has the label {labels[absent.argmax()]}.")
+            raise DataError(f"no scan to train on has the label {schema.names[absent.argmax()]}.")
 
     @abstractmethod
     def _drawn(self, stack: Stack, random: np.random.Generator) -> Indices:
@@ -74,7 +75,7 @@ class ScanTask(Task):
     def measure(self, outputs: Outputs, indices: Sequence[int]) -> dict[str, float]:
         truth = self.truth[list(indices)]
         loss = self._loss(torch.tensor(outputs), torch.tensor(truth), training=False)
-        return {"loss": float(loss), **label_figures(outputs, truth)}
+        return {"loss": float(loss), **label_metrics(outputs, truth)}
 
     def _loss(self, logits: Tensor, truth: Tensor, *, training: bool) -> Tensor:
         smoothing = self.stage.label_smoothing * training

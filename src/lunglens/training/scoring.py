@@ -8,7 +8,7 @@ from lunglens.decide.calibration import softmax
 from lunglens.training.task import Outputs
 
 
-def label_figures(logits: Outputs, truth: NDArray[np.bool_]) -> dict[str, float]:
+def label_metrics(logits: Outputs, truth: NDArray[np.bool_]) -> dict[str, float]:
     """Return accuracy, macro F1 and the mean AUROC of each class against the rest."""
     once = np.ones((1, len(truth)))
     predicted, probabilities = logits.argmax(axis=1), softmax(logits.astype(np.float64))

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lunglens.decide.calibration import softmax
+from lunglens.decide.calibration import Calibration
+from lunglens.decide.decision import Ruling, decide
 from lunglens.evaluation.predictions import Answer
+from lunglens.labels import LabelSchema
 from lunglens.models.folder import ModelFolder
 from lunglens.models.map_method import MapMethod
-from lunglens.models.spec import GuardRecord, Quantisation
+from lunglens.models.spec import OodRecord, Quantisation
 from lunglens.preprocess import Grey
 from lunglens.training.data import TrainingSet
 from lunglens.training.recipe import Export, Recipe
@@ -54,8 +56,9 @@ class Task(nn.Module, ABC):
 class Learner(ABC):
     """One method's way from examples to a model folder. It holds the network between stages."""
 
-    def __init__(self, recipe: Recipe, data: TrainingSet, labels: list[str], cache: Path) -> None:
-        self.recipe, self.data, self.labels, self.cache = recipe, data, labels, cache
+    def __init__(self, recipe: Recipe, data: TrainingSet, schema: LabelSchema, cache: Path) -> None:
+        self.recipe, self.data, self.cache = recipe, data, cache
+        self.schema, self.labels = schema, schema.names
 
     @abstractmethod
     def prepare(self) -> Grey | None:
@@ -71,12 +74,12 @@ class Learner(ABC):
 
     def answers(self, outputs: Outputs, indices: Sequence[int]) -> list[Answer]:
         """Return the forced choice for each row of the last stage's outputs."""
-        return [
-            Answer("uncertain", self.labels[row.argmax()], scores=row.tolist())
-            for row in softmax(outputs.astype(np.float64))
-        ]
+        return [self._answer(row) for row in outputs]
 
-    def guard(self, folder: Path) -> GuardRecord | None:
+    def _answer(self, logits: NDArray[Any], ruling: Ruling | None = None) -> Answer:
+        return Answer.of(decide(logits, self.schema, Calibration(), ruling=ruling), logits)
+
+    def fit_detector(self, folder: Path) -> OodRecord | None:
         """Write what refuses unlike images. Scan models have none: they look for lungs."""
         return None
 

@@ -2,7 +2,7 @@
 "use strict";
 
 (() => {
-  const { KINDS, definitions, element, fileName, percent } = LungLens;
+  const { KINDS, definitions, element, fileName, percent, triageWords } = LungLens;
 
   /** Slice numbers from 1, as in "3–7, 9". */
   function sliceRanges(slices) {
@@ -19,11 +19,12 @@
     const slices = data.slices ?? [];
     const dropped = slices.filter((slice) => slice.dropped);
     const muted = (text) => element("p", { class: "muted" }, text);
+    const groupOf = (vote) => data.groups.find((group) => group.labels.includes(vote.label));
     const voteRow = (vote) => element(
       "tr", {},
       element("td", {}, vote.model),
-      element("td", {}, vote.label ? data.label_texts[vote.label] : "Uncertain"),
-      element("td", { class: "number" }, vote.probabilities?.[vote.label] != null && percent(vote.probabilities[vote.label])),
+      element("td", {}, groupOf(vote)?.words ?? "Undecided"),
+      element("td", { class: "number" }, vote.probabilities && groupOf(vote) && percent(groupOf(vote).labels.reduce((sum, label) => sum + vote.probabilities[label], 0))),
     );
     return [
       slices.length && [element("h3", {}, `${slices.length} of ${data.slice_count} slices read`), muted(`Slices ${sliceRanges(slices)}.`)],
@@ -34,20 +35,20 @@
   }
 
   function answerPanel(data) {
-    const bar = ([label, probability]) => element(
-      "label", { class: `probability${data.possible.includes(label) ? " possible" : ""}` },
-      element("span", {}, data.label_texts[label]),
+    const bar = ({ labels, words, probability }) => element(
+      "label", { class: `probability${labels.some((label) => data.possible.includes(label)) ? " possible" : ""}` },
+      element("span", {}, words),
       element("b", {}, percent(probability)),
       element("progress", { value: probability }),
     );
     const identifiers = [["Source", data.source], ["Id", data.id], ["Study UID", data.study_uid], ["Series UID", data.series_uid], ["Instance UID", data.instance_uid]];
     return element(
-      "section", { class: `answer ${data.group}` },
-      element("p", { class: "name" }, element("span", { class: "badge" }, data.group_text), " ", [KINDS[data.kind], fileName(data.source)].filter(Boolean).join(" · ")),
+      "section", { class: `answer ${data.triage}` },
+      element("p", { class: "name" }, element("span", { class: "badge" }, triageWords(data.triage)), " ", [KINDS[data.kind], fileName(data.source)].filter(Boolean).join(" · ")),
       element("h2", {}, data.headline.split(" ").flatMap((word) => [element("span", {}, word), " "])),
       element("p", {}, data.reason),
       data.notes.map((note) => element("p", { class: "notice warn" }, note)),
-      Object.entries(data.probabilities ?? {}).map(bar),
+      data.groups.filter((group) => group.probability != null).map(bar),
       scanSummary(data),
       element("details", {}, element("summary", {}, "Source and identifiers"), definitions(identifiers.filter(([, text]) => text))),
     );

@@ -7,6 +7,7 @@ var LungLens = {};
 
   const byId = (id) => document.getElementById(id);
   const fileName = (source) => source.split(/[\\/]/).filter(Boolean).at(-1) ?? source;
+  const triageWords = (triage) => triage[0].toUpperCase() + triage.slice(1).replace("-", " ");
   const isShortcut = (event) => event.ctrlKey || event.metaKey || event.altKey; // these are the browser's
   const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
@@ -32,5 +33,5 @@ var LungLens = {};
   const definitions = (pairs, attributes = {}) =>
     element("dl", attributes, pairs.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]));
 
-  Object.assign(LungLens, { KINDS, byId, fileName, isShortcut, clamp, element, percent, definitions });
+  Object.assign(LungLens, { KINDS, byId, fileName, triageWords, isShortcut, clamp, element, percent, definitions });
 })();

@@ -2,9 +2,9 @@
 "use strict";
 
 (() => {
-  const { KINDS, StudyList, Viewer, byId, element } = LungLens;
+  const { KINDS, StudyList, Viewer, byId, element, triageWords } = LungLens;
   const studies = JSON.parse(byId("results").textContent);
-  const groupButtons = [...document.querySelectorAll("[data-group]")];
+  const triageButtons = [...document.querySelectorAll("[data-triage]")];
   const viewer = new Viewer(byId("viewer"));
   const list = new StudyList({
     onOpen: open,
@@ -25,7 +25,7 @@
     const embedded = byId(`images-${study.id}`);
     if (embedded) return LungLens.receiveImages(JSON.parse(embedded.textContent));
     const folder = list.node.dataset.images;
-    if (!folder || study.group === "unscreened") return viewer.show(study);
+    if (!folder || study.triage === "not-screened") return viewer.show(study);
     viewer.show(study, "Loading…");
     const script = element("script", {
       src: `${folder}/${encodeURIComponent(study.id)}.js`,
@@ -39,12 +39,12 @@
   LungLens.receiveImages = (images) => images.id === current?.id && viewer.show({ ...current, ...images });
 
   function filter() {
-    const groups = groupButtons.filter((button) => button.ariaPressed === "true").map((button) => button.dataset.group);
+    const groups = triageButtons.filter((button) => button.ariaPressed === "true").map((button) => button.dataset.triage);
     const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
     const textOf = (study) => (study.searchText ??= [
-      study.source, study.id, study.headline, KINDS[study.kind], study.study_uid, study.series_uid, study.instance_uid,
+      study.source, study.id, triageWords(study.triage), study.headline, KINDS[study.kind], study.study_uid, study.series_uid, study.instance_uid,
     ].join(" ").toLowerCase());
-    matches = studies.filter((study) => (!groups.length || groups.includes(study.group)) && words.every((word) => textOf(study).includes(word)));
+    matches = studies.filter((study) => (!groups.length || groups.includes(study.triage)) && words.every((word) => textOf(study).includes(word)));
     byId("shown").textContent = matches.length === studies.length ? "Highest priority first" : `${matches.length} of ${studies.length}`;
     current = null;
     list.node.scrollTop = 0;
@@ -54,7 +54,7 @@
   }
 
   byId("search").addEventListener("input", filter);
-  groupButtons.forEach((button) => button.addEventListener("click", () => {
+  triageButtons.forEach((button) => button.addEventListener("click", () => {
     button.ariaPressed = String(button.ariaPressed !== "true");
     filter();
   }));

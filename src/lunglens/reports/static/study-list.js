@@ -2,16 +2,16 @@
 "use strict";
 
 (() => {
-  const { KINDS, byId, element, fileName, isShortcut, percent } = LungLens;
+  const { KINDS, byId, element, fileName, isShortcut, percent, triageWords } = LungLens;
   const SCREENS_AHEAD = 3; // more rows are asked for this far from the end
 
-  function cells({ source, finding, headline, kind }, mark) {
+  function cells({ source, triage, score, headline, kind }, mark) {
     const name = fileName(source);
     const folder = source.slice(0, source.lastIndexOf(name));
     return [
       element("b", {}, name),
-      element("span", { class: "finding" }, finding != null && percent(finding)),
-      element("span", { class: "verdict" }, headline),
+      element("span", { class: "score" }, score != null && percent(score)),
+      element("span", { class: "answer-line" }, element("span", { class: "triage" }, triageWords(triage)), " ", headline),
       element("span", { class: "kind" }, KINDS[kind]),
       folder && element("span", { class: "folder" }, element("bdi", {}, folder)),
       mark?.text && element("span", { class: mark.bad ? "mark bad" : "mark" }, mark.text),
@@ -51,9 +51,9 @@
     #row(study, isCurrent) {
       const row = this.#rows.get(study) ?? { button: element("button", { onclick: () => this.onOpen(study) }) };
       const mark = this.markOf?.(study);
-      const content = [study.source, study.group, study.headline, study.finding, study.kind, mark?.text].join("\n");
+      const content = [study.source, study.triage, study.headline, study.score, study.kind, mark?.text].join("\n");
       if (content !== row.content) {
-        Object.assign(row.button, { className: `study ${study.group}`, title: study.source });
+        Object.assign(row.button, { className: `study ${study.triage}`, title: study.source });
         row.button.replaceChildren(...cells(study, mark));
       }
       if (isCurrent !== row.isCurrent) Object.assign(row.button, { ariaCurrent: isCurrent ? "true" : null, tabIndex: isCurrent ? 0 : -1 });

@@ -102,7 +102,7 @@
     }
 
     /** Shows a study's answer and images at one moment. `noImage` is the text for a study without any. */
-    async show(data, noImage = data.group === "unscreened" ? "This study was not screened." : "No image is stored for this study.") {
+    async show(data, noImage = data.triage === "not-screened" ? "This study was not screened." : "No image is stored for this study.") {
       this.message("Loading…");
       this.data = data;
       const decoded = await Promise.all((data.views ?? []).map(decodeView)).catch(() => null);

@@ -15,8 +15,9 @@ const REFUSALS = {
 
 /** Returns the [label, text] pairs that a reader can give, and the label that confirms the model. */
 async function labelChoices(data) {
-  const modelLabels = async () => (await request("GET", "models")).find((model) => model.kind === data.kind)?.labels;
-  const choices = Object.entries(data.probabilities ? data.label_texts : await modelLabels() ?? {});
+  const model = (await request("GET", "models")).find(({ name }) => name === data.model?.name);
+  const own = data.groups.flatMap(({ labels, words }) => labels.map((label) => [label, labels.length > 1 ? label : words]));
+  const choices = own.length ? own.map(([label, words]) => [label, model?.labels[label] ?? words]) : Object.entries(model?.labels ?? {});
   if (data.label || !(data.possible?.length > 1 && data.possible.length < choices.length)) return { choices, answer: data.label };
   // An answer such as "pneumonia or COVID-19" is confirmed as a manifest's partial label.
   const answer = data.possible.join("|");

@@ -26,10 +26,10 @@ export class Readings {
     // One request at a time for each study, so that a correction cannot overtake what it corrects.
     reading.settled = Promise.resolve(earlier?.settled).then(async () => {
       if (!isLast()) return;
-      const { entry, error } = await this.#send(seen, label).catch((error) => ({ error }));
+      const { entry, error } = await this.#send(seen, label).then((entry) => ({ entry }), (error) => ({ error }));
       if (isLast()) {
         this.pending.delete(seen.id);
-        const canRetry = !entry && error?.status !== 404;
+        const canRetry = ![404, 409].includes(error?.status);
         if (error) this.fail(seen, label, error.message, canRetry && (() => this.save(seen, label)));
       }
       this.onChange(entry);
@@ -37,13 +37,9 @@ export class Readings {
     this.onChange();
   }
 
-  async #send(seen, label) {
+  #send(seen, label) {
     const path = `results/${seen.id}/reading`;
-    if (label === null) return { entry: await request("DELETE", path) };
-    const entry = await request("PUT", path, { label });
-    if (entry.screened_at === seen.screened_at) return { entry };
-    // The study was replaced, so the reading landed on images that the reader has not seen.
-    return { entry: await request("DELETE", path), error: new Error(REPLACED) };
+    return label === null ? request("DELETE", path) : request("PUT", path, { label, screened_at: seen.screened_at });
   }
 
   /** Says that a reading was not saved, and why. `label` is undefined if it was refused before it had one. */

@@ -8,7 +8,7 @@ const MAX_ROWS = 10_000; // the most that the API gives at once; search finds th
 const HOLD_MS = 1500; // rows keep their places for this long after the pointer last moved over them
 const DELIVERY = { waiting: "Waits for the PACS", failed: "Not sent to the PACS" };
 
-const groupButtons = [...document.querySelectorAll("[data-group]")];
+const triageButtons = [...document.querySelectorAll("[data-triage]")];
 const readings = new Readings(onReadingChange);
 const study = new OpenStudy(readings, { onRead: () => { filterChanged = false; }, onDeleted });
 const list = new StudyList({ onOpen: open, onStep, onNearEnd, markOf });
@@ -23,8 +23,8 @@ let hold = null; // the timer, while rows keep their places
 export let listProblem = null;
 
 function filters() {
-  const group = groupButtons.find((button) => button.ariaPressed === "true")?.dataset.group;
-  return Object.entries({ search: byId("search").value, group, kind: byId("kind").value, read: byId("read").value }).filter(([, value]) => value);
+  const triage = triageButtons.find((button) => button.ariaPressed === "true")?.dataset.triage;
+  return Object.entries({ search: byId("search").value, triage, kind: byId("kind").value, read: byId("read").value }).filter(([, value]) => value);
 }
 
 /** Fetches the list, and the open study's entry if the list lacks it. Only the latest call counts. */
@@ -45,7 +45,7 @@ export async function refresh() {
   }
 }
 
-function update({ entries, counts }, openEntry) {
+function update({ entries, triage_counts: counts }, openEntry) {
   const known = new Map([...rows, study.entry].map((entry) => [entry?.id, entry]));
   const adopt = (fresh) => {
     readings.reconcile(fresh);
@@ -53,7 +53,7 @@ function update({ entries, counts }, openEntry) {
   };
   matches = entries.map(adopt);
   if (filterChanged) holdRows(false);
-  groupButtons.forEach((button) => { button.firstChild.textContent = counts[button.dataset.group].toLocaleString(); });
+  triageButtons.forEach((button) => { button.firstChild.textContent = counts[button.dataset.triage].toLocaleString(); });
   if (!study.entry || (filterChanged && !matches.includes(study.entry))) openOrClose(matches[0]);
   else if (openEntry) {
     adopt(openEntry);
@@ -143,7 +143,7 @@ function onFilter() {
 
 ["pointermove", "pointerdown"].forEach((type) => list.node.addEventListener(type, () => holdRows(true)));
 ["search", "kind", "read"].forEach((id) => byId(id).addEventListener("input", onFilter));
-groupButtons.forEach((button) => button.addEventListener("click", () => {
-  groupButtons.forEach((other) => { other.ariaPressed = String(other === button && other.ariaPressed !== "true"); });
+triageButtons.forEach((button) => button.addEventListener("click", () => {
+  triageButtons.forEach((other) => { other.ariaPressed = String(other === button && other.ariaPressed !== "true"); });
   onFilter();
 }));
