@@ -13,7 +13,7 @@ from playwright.sync_api import Browser, sync_playwright
 from benchmarks.harness import Cost, Row, apart, measure, watching
 from benchmarks.xray_files import radiograph
 from lunglens.read import open_study
-from lunglens.reports.folder import REPORT, ResultsFolder
+from lunglens.reports.run.folder import REPORT, ResultsFolder
 from lunglens.result import Result
 from lunglens.screening import Screener
 from lunglens.study import Rejected, Study

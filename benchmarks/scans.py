@@ -16,7 +16,7 @@ from benchmarks.ceiling import floor_s
 from benchmarks.harness import LUNGLENS, SHARED, Cost, Row, apart, measure
 from benchmarks.interfaces import agreement, decisions, through_each
 from lunglens.datasets import load_dataset, write_manifest
-from lunglens.decide.slices import ccat_windows
+from lunglens.measure.slices import ccat_windows
 from lunglens.models.folder import WEIGHTS_FILE, open_model
 from lunglens.read import open_study
 from lunglens.runtime.engine import Engine

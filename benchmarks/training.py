@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 
 from benchmarks.harness import SHARED, Cost, Row, apart, measure
 from lunglens.datasets import Example, load_dataset, write_manifest
-from lunglens.training.recipe import Recipe
+from lunglens.training.recipes.schema import Recipe
 from lunglens.training.run import fit
 
 BACKBONE = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"

@@ -18,10 +18,10 @@ from benchmarks.harness import SHARED
 from benchmarks.interfaces import Decision, decisions
 from lunglens.datasets import load_dataset
 from lunglens.models.folder import open_model
+from lunglens.ood.input_check import judge_for
 from lunglens.preprocess import prepare, to_grey
 from lunglens.read import open_study
 from lunglens.runtime.engine import Engine
-from lunglens.screening.refusal import judge_for
 
 Form = Literal["DICOM", "JPEG 2000 DICOM", "JPEG", "PNG"]
 
@@ -84,10 +84,10 @@ def _exact_results(files: list[Path]) -> Iterator[dict]:
         study = open_study(file, kind="xray")
         grey = to_grey(study.image(), study.units, spec.preprocessing)
         pixels = prepare(grey, spec.preprocessing).pixels
-        admission = judge_for(engine.folder)(pixels)
+        check = judge_for(engine.folder)(pixels)
         answer = {"most_likely": None, "possible": []}
-        if not admission.refusal:
-            logits, _ = engine.run("scores", pixels=admission.pose.applied(pixels)[None].copy())
+        if not check.refusal:
+            logits, _ = engine.run("scores", pixels=check.pose.applied(pixels)[None].copy())
             answer = verdict(logits[0], spec.labels, spec.calibration)._asdict()
         yield answer | {
             "source": study.source,

@@ -17,15 +17,15 @@ from sklearn.model_selection import PredefinedSplit
 
 from lunglens import metrics
 from lunglens.decide.scan_rules import ScanRule
-from lunglens.decide.slices import spread
-from lunglens.evaluation.cross_validation import cross_validate
+from lunglens.evaluation.calibration.cross_validation import cross_validate
 from lunglens.evaluation.predictions import Predictions
-from lunglens.training import run_folder
-from lunglens.training.data import gather
-from lunglens.training.ensemble import fold_models, held_out_folds, slice_logits
-from lunglens.training.pooling_choice import fit_pooling
-from lunglens.training.recipe import Recipe
-from lunglens.training.recipe_files import load_recipe
+from lunglens.measure.slices import spread
+from lunglens.training.data.examples import gather
+from lunglens.training.export.ensemble import fold_models, held_out_folds, slice_logits
+from lunglens.training.export.pooling import fit_pooling
+from lunglens.training.recipes.loading import load_recipe
+from lunglens.training.recipes.schema import Recipe
+from lunglens.training.runs import run_folder
 
 EQUAL_COUNT = 8
 

@@ -11,7 +11,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 from sklearn.linear_model import LogisticRegression
 
-from lunglens.read.picture_kind import SETTLED_LOG_ODDS, measures, thumbnail
+from lunglens.read.pictures.modality import SETTLED_LOG_ODDS, measures, thumbnail
 
 MOST_PER_SOURCE = 400  # in training, so that no source outweighs the rest
 ALTERED_COPIES = 2

@@ -13,18 +13,18 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from lunglens.datasets import Example, load_dataset
-from lunglens.decide.guard import Guard
-from lunglens.decide.layout import AS_IT_LIES, POSES
+from lunglens.ood.detector import Detector
+from lunglens.ood.features import AS_IT_LIES, POSES
+from lunglens.ood.fitting import fit_detector
+from lunglens.ood.input_check import check_slice, check_xray
 from lunglens.preprocess import Grey, prepare, to_grey
 from lunglens.read import find_studies, open_study
-from lunglens.screening.refusal import admit_slice, admit_xray
 from lunglens.study import Kind, Study
-from lunglens.training.guarding import fit_guard
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.recipes.loading import load_recipe
 from tests import wrong_kinds
 
 SETTINGS = {kind: load_recipe(f"starter-{kind}").preprocessing for kind in ("xray", "ct-slice")}
-ADMIT = {"xray": admit_xray, "ct-slice": admit_slice}
+ADMIT = {"xray": check_xray, "ct-slice": check_slice}
 MOST_PER_SOURCE = 600
 SAMPLE = 150
 
@@ -57,7 +57,7 @@ def from_files(paths: Iterable[Path], kind: Kind) -> list[Grey]:
     return [image for path in paths for image in prepared(open_study(path, kind=kind), kind)]
 
 
-def count(title: str, guard: Guard, kind: Kind, images: Iterable[Grey]) -> None:
+def count(title: str, guard: Detector, kind: Kind, images: Iterable[Grey]) -> None:
     found = [ADMIT[kind](guard, image) for image in images]
     outcomes = Counter(
         "refused" if each.refusal else "passed" if each.pose == AS_IT_LIES else "put right"
@@ -84,7 +84,7 @@ def measure(
     for left_out in left_outs:
         print(f"{kind}, leaving out {sorted(left_out)}")
         learned = ~test & ~np.isin(sources, list(left_out))
-        guard = fit_guard(images[learned], patients[learned].tolist(), random)
+        guard = fit_detector(images[learned], patients[learned].tolist(), random)
         for source in sorted(left_out or set(sources)):
             count(f"{source}, test", guard, kind, images[test & (sources == source)])
             if left_out:
@@ -96,7 +96,7 @@ def measure(
             measure_changes(guard, unseen[:SAMPLE])
 
 
-def measure_changes(guard: Guard, images: Grey) -> None:
+def measure_changes(guard: Detector, images: Grey) -> None:
     for title, change in CHANGES.items():
         changed = (np.asarray(change(Image.fromarray(image).copy())) for image in images)
         count(title, guard, "xray", (prepare(each, SETTINGS["xray"]).pixels for each in changed))
@@ -104,7 +104,7 @@ def measure_changes(guard: Guard, images: Grey) -> None:
     for image in images:
         for pose in POSES[1:]:
             turned = pose.applied(image)
-            found = admit_xray(guard, turned)
+            found = check_xray(guard, turned)
             is_right = np.array_equal(found.pose.applied(turned), image)
             outcomes["refused" if found.refusal else "put right" if is_right else "WRONG"] += 1
     print(f"  turned or inverted: {dict(outcomes)}")

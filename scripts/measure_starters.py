@@ -12,11 +12,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from lunglens.datasets import Example, load_boxes, load_dataset
-from lunglens.decide.lungs import LEAST_LUNG, lung_share
-from lunglens.evaluation.cross_validation import joined
-from lunglens.evaluation.heatmaps import evaluate_heatmaps
-from lunglens.evaluation.key_metrics import key_metrics
+from lunglens.evaluation.calibration.cross_validation import joined
 from lunglens.evaluation.predictions import Predictions, predict
+from lunglens.evaluation.results.heatmaps import evaluate_heatmaps
+from lunglens.evaluation.results.key_metrics import key_metrics
+from lunglens.measure.lungs import LEAST_LUNG, lung_share
 from lunglens.metrics import Estimate
 from lunglens.models.folder import open_model
 

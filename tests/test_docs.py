@@ -17,9 +17,9 @@ from markdown_it import MarkdownIt
 from lunglens.cli import app
 from lunglens.errors import UsageError
 from lunglens.models.folder import starter_names
-from lunglens.training.recipe import Recipe
-from lunglens.training.recipe_files import load_recipe, parse_settings, read_toml
-from lunglens.training.shipped import GRIDS, RECIPES, descriptions, locate
+from lunglens.training.recipes.loading import load_recipe, parse_settings, read_toml
+from lunglens.training.recipes.schema import Recipe
+from lunglens.training.recipes.shipped import GRIDS, RECIPES, descriptions, locate
 from tests import phantoms
 
 ROOT = Path(__file__).parents[1]

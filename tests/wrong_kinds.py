@@ -9,7 +9,7 @@ import nibabel
 import numpy as np
 from PIL import Image
 
-import lunglens.read.dicom_file  # noqa: F401  (must come before pydicom)
+import lunglens.read.dicom.file  # noqa: F401  (must come before pydicom)
 
 # isort: split
 import pydicom

@@ -11,16 +11,16 @@ import numpy as np
 
 from lunglens import read
 from lunglens.errors import ReadError
-from lunglens.isolation import Workers
 from lunglens.models.map_method import MapMethod
 from lunglens.models.spec import ModelSpec
+from lunglens.read.discovery import Search, no_study, with_distinct_ids
 from lunglens.read.files import failed
-from lunglens.read.finding import Search, no_study, with_distinct_ids
 from lunglens.read.memory import ARRAY_SOURCE
 from lunglens.result import Result
 from lunglens.screening import Screener
 from lunglens.screening.images import Heatmaps
 from lunglens.study import Kind, LeftOut, Rejected, Study, Units
+from lunglens.system.workers import Workers
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from lunglens.geometry import Geometry
-    from lunglens.placement import Placement
+    from lunglens.geometry.placement import Placement
+    from lunglens.geometry.volume import Geometry
 
 Kind: TypeAlias = Literal["xray", "ct-slice", "ct-scan"]
 # "display" runs from 0 to 1 with bone bright, as a viewer would show it.

@@ -6,7 +6,7 @@ from lunglens.datasets import Example
 from lunglens.datasets.lesions import lesion_mask
 from lunglens.errors import ReadError
 from lunglens.preprocess import Preprocessing
-from lunglens.training.cache import prepared_images
+from lunglens.training.data.cache import prepared_images
 from tests import phantoms
 
 ROWS, COLUMNS = np.mgrid[:120, :128]

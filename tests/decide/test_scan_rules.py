@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lunglens.decide.calibration import Calibration
-from lunglens.decide.lungs import LEAST_CHEST, LEAST_LUNG, lung_share
 from lunglens.decide.scan_rules import ScanRule, pool, signed_rank_ruling
-from lunglens.decide.slices import SURVEY_STEPS, ccat_windows, central, every_window, over_lungs
 from lunglens.decide.vote import majority
 from lunglens.labels import propose_schema
+from lunglens.measure.lungs import LEAST_CHEST, LEAST_LUNG, lung_share
+from lunglens.measure.slices import SURVEY_STEPS, ccat_windows, central, every_window, over_lungs
 from tests import phantoms
 
 TWO, THREE = map(propose_schema, (["non-covid", "covid"], ["normal", "pneumonia", "covid"]))

@@ -5,9 +5,9 @@ import pytest
 
 from lunglens.datasets import Example
 from lunglens.decide.calibration import Calibration
-from lunglens.evaluation.cross_validation import Rule, calibrated, cross_validate
+from lunglens.evaluation.calibration.cross_validation import Rule, calibrated, cross_validate
+from lunglens.evaluation.calibration.threshold_transfer import PASSED, transfer
 from lunglens.evaluation.predictions import Answer, Predictions
-from lunglens.evaluation.threshold_transfer import PASSED, transfer
 
 ILL = np.arange(120) % 2 == 1
 SCORES = np.where(ILL, 3, -3) + np.random.default_rng(0).normal(0, 1.5, len(ILL))

@@ -11,11 +11,16 @@ from PIL import Image
 from lunglens.datasets import Example, write_manifest
 from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.errors import DataError
-from lunglens.evaluation.calibrating import calibrate_copy, calibrate_in_place
+from lunglens.evaluation.calibration.refit import calibrate_copy, calibrate_in_place
 from lunglens.evaluation.card import card_metrics
 from lunglens.evaluation.evaluating import Options, evaluate
-from lunglens.evaluation.heatmaps import best_map_method, blanking_areas, evaluate_heatmaps, peak
 from lunglens.evaluation.predictions import predict
+from lunglens.evaluation.results.heatmaps import (
+    best_map_method,
+    blanking_areas,
+    evaluate_heatmaps,
+    peak,
+)
 from lunglens.models.folder import open_model, seal
 from lunglens.models.spec import TrainingData
 from lunglens.preprocess import Prepared

@@ -8,7 +8,7 @@ import pytest
 
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.evaluating import Options, evaluate
-from lunglens.evaluation.summary import Evaluation
+from lunglens.evaluation.results.summary import Evaluation
 from lunglens.reports.table import write_csv
 from lunglens.result import Result
 

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom.data import get_testdata_file
 
-from lunglens.read import dicom_pixels, study_from_dataset
-from lunglens.read.codes import coded, spelled_out
+from lunglens.read import study_from_dataset
+from lunglens.read.dicom.pixels import values
+from lunglens.read.pixels.lut import coded, spelled_out
 
 
 @given(
@@ -38,5 +39,5 @@ def test_toning_the_table_is_toning_every_pixel(monkeypatch, tags):
     study = study_from_dataset(dataset)
     assert study.decoded().codes is not None
     by_table = study.image()
-    monkeypatch.setattr(dicom_pixels, "coded", lambda stored: (stored.astype(np.float32), None))
+    monkeypatch.setattr(values, "coded", lambda stored: (stored.astype(np.float32), None))
     np.testing.assert_array_equal(by_table, study.image())

@@ -12,7 +12,7 @@ from pydicom.encaps import encapsulate, get_frame
 
 from lunglens.errors import ReadError
 from lunglens.read import open_study, study_from_dataset
-from lunglens.read.dicom_stored import stored_values
+from lunglens.read.dicom.pixels.stored import stored_values
 from tests import phantoms
 from tests.needs import program
 from tests.phantoms import ct_datasets, write_dicom, xray_dataset

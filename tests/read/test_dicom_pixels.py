@@ -8,8 +8,8 @@ import pytest
 from pydicom import Dataset, uid
 
 from lunglens.errors import ReadError
-from lunglens.isolation import Workers
 from lunglens.read import limits, open_study, study_from_array, study_from_dataset
+from lunglens.system.workers import Workers
 from tests import phantoms
 from tests.needs import program
 from tests.phantoms import ct_datasets, write_dicom, xray_dataset

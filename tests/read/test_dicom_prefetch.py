@@ -3,9 +3,10 @@ import shutil
 
 import pytest
 
-from lunglens.isolation import Workers
-from lunglens.read import dicom_prefetch, find_studies
+from lunglens.read import find_studies
+from lunglens.read.dicom import prefetch
 from lunglens.study import Study
+from lunglens.system.workers import Workers
 from tests import phantoms
 
 
@@ -39,7 +40,7 @@ def test_workers_and_threads_find_what_one_core_finds(export, tmp_path, monkeypa
     with Counting(2) as workers:
         assert list(find_studies(source, workers=workers)) == alone
         assert workers.jobs > 1
-    monkeypatch.setattr(dicom_prefetch, "LARGE_BYTES", 0)
+    monkeypatch.setattr(prefetch, "LARGE_BYTES", 0)
     assert list(find_studies(source)) == alone
 
 

@@ -14,15 +14,15 @@ from pydicom import Dataset
 
 import lunglens
 from lunglens.datasets import Example
-from lunglens.placement import Placement
+from lunglens.geometry.placement import Placement
 from lunglens.preprocess import Preprocessing, prepare, read_picture
 from lunglens.read import open_study, study_from_array, study_from_dataset
-from lunglens.read.film import find_film
+from lunglens.read.pixels.film import find_film
 from lunglens.reports import triage
 from lunglens.reports.previews import preview_png
 from lunglens.screening import Screener
 from lunglens.study import Box
-from lunglens.training.cache import prepared_images
+from lunglens.training.data.cache import prepared_images
 from tests import frames, phantoms, wrong_kinds
 
 SETTINGS = Preprocessing(size=64)
@@ -186,7 +186,7 @@ def test_a_framed_xray_is_known_as_one_and_its_map_lies_on_it(
 
 def test_finding_a_film_needs_no_scipy():
     code = (
-        "import sys, numpy; from lunglens.read.film import find_film; from tests import phantoms;"
+        "import sys, numpy; from lunglens.read.pixels.film import find_film; from tests import phantoms;"
         "assert find_film(numpy.pad(phantoms.xray(), 90)); assert 'scipy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

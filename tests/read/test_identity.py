@@ -3,7 +3,7 @@ from io import BytesIO
 import pytest
 from pydicom import dcmread
 
-from lunglens.read.dicom_identity import person_of
+from lunglens.read.dicom.identity import person_of
 from tests.phantoms import xray, xray_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

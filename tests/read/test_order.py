@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from lunglens.read import find_studies, finding
+from lunglens.read import discovery, find_studies
 from lunglens.study import LeftOut
 from tests import phantoms
 from tests.phantoms import ct_datasets, write_dicom, write_picture, write_series, xray_dataset
@@ -121,7 +121,7 @@ def test_films_before_any_series_come_without_waiting(mixed, tmp_path):
 
 
 def test_what_waits_behind_a_series_is_not_kept_in_memory(mixed, tmp_path, monkeypatch):
-    monkeypatch.setattr(finding, "SPOOLED_IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr(discovery, "SPOOLED_IN_MEMORY_BYTES", 1)
     for number in range(50):
         write_dicom(tmp_path / f"films/{number}", xray_dataset(XRAY))
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pydicom import uid
 
 from lunglens.errors import ReadError
-from lunglens.isolation import Workers
-from lunglens.read import dicom_pixels, open_files, open_study, study_from_array, study_from_dataset
+from lunglens.read import open_files, open_study, study_from_array, study_from_dataset
+from lunglens.system.workers import Workers
 from tests import phantoms
 from tests.needs import program
 from tests.phantoms import (
@@ -86,9 +86,9 @@ def test_only_the_slices_asked_for_are_decoded(tmp_path, monkeypatch):
     dataset, calls = enhanced_ct_dataset(CT), []
     dataset.compress(uid.RLELossless)
     for name in ("stored_values", "read_dicom"):
-        real = getattr(dicom_pixels, name)
+        real = getattr(values, name)
         spy = lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k)  # noqa: E731
-        monkeypatch.setattr(dicom_pixels, name, spy)
+        monkeypatch.setattr(values, name, spy)
     study = open_study(write_dicom(tmp_path / "x", dataset))
     assert calls == []
     for index in (9, 2):

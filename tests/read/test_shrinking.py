@@ -17,11 +17,12 @@ from lunglens.decide.calibration import Calibration, Group, softmax
 from lunglens.errors import ReadError
 from lunglens.models.folder import read_spec, seal
 from lunglens.preprocess import Preprocessing, read_picture, to_grey
-from lunglens.read import dicom_pixels, open_study, study_from_array, study_from_dataset
-from lunglens.read.codes import spelled_out
-from lunglens.read.shrinking import shrink_factor
+from lunglens.read import open_study, study_from_array, study_from_dataset
+from lunglens.read.dicom.pixels import values
+from lunglens.read.pixels.lut import spelled_out
+from lunglens.read.pixels.reduced import shrink_factor
 from lunglens.study import Box
-from lunglens.training.cache import prepared_images
+from lunglens.training.data.cache import prepared_images
 from tests import phantoms
 from tests.tiny_models import LABELS
 
@@ -80,7 +81,7 @@ def test_jpeg_and_jpeg_2000_are_not_decoded_in_full(
 ):
     study = encoded_as(syntax, pixels, form)
     assert difference(study, least_side, smallest) < 0.04
-    monkeypatch.delattr(dicom_pixels, "stored_values")
+    monkeypatch.delattr(values, "stored_values")
     study.decoded(least_side)
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from lunglens.models.folder import ModelFolder
 from lunglens.models.spec import Card, ModelSpec
 from lunglens.preprocess import Preprocessing
-from lunglens.reports.folder import ResultsFolder
+from lunglens.reports.run.folder import ResultsFolder
 from lunglens.result import Evidence, Result, SliceScore, View, Vote
 from lunglens.study import Rejected
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from lunglens.errors import UsageError
-from lunglens.reports.folder import JOURNAL
+from lunglens.reports.run.folder import JOURNAL
 from lunglens.result import Evidence, Result
-from lunglens.spreadsheet import spreadsheet_text
 from lunglens.study import LeftOut, Rejected
+from lunglens.system.spreadsheet import spreadsheet_text
 from tests.reports.made import MODEL, broken, open_folder, recording, scan, write_folder, xray
 
 SAMPLES = Path(__file__).parent / "samples"

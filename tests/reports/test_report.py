@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from lunglens.reports import report
+from lunglens.reports.run import report
 from lunglens.result import Evidence
 from lunglens.study import LeftOut
 from tests.browser import browser, page  # noqa: F401

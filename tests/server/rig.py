@@ -16,7 +16,7 @@ import psutil
 from PIL import Image
 from pynetdicom import AE, evt
 
-from lunglens.server.node import send_at_once
+from lunglens.server.dicom.node import send_at_once
 from lunglens.server.running import http_server, listen
 from lunglens.server.service import Service
 from lunglens.server.settings import Settings

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from lunglens.cli import app
 from lunglens.errors import UsageError
-from lunglens.server.access import Gate
+from lunglens.server.http.access import Gate
 from lunglens.server.metrics import Metrics
 from lunglens.server.settings import Caller, Pacs, Settings
 from tests import phantoms

@@ -15,7 +15,7 @@ from PIL import Image
 
 import lunglens
 from lunglens.datasets import load_dataset
-from lunglens.server.images import safe_path
+from lunglens.server.store.images import safe_path
 from tests import phantoms
 from tests.server.rig import dicom_bytes, form, png, until
 

@@ -11,7 +11,7 @@ import pytest
 from lunglens.errors import UsageError
 from lunglens.screening import Screener
 from lunglens.server import lanes
-from lunglens.server.database import DATABASE_FILE, SCHEMA_VERSION, Database
+from lunglens.server.store.database import DATABASE_FILE, SCHEMA_VERSION, Database
 from tests import phantoms
 from tests.server.kills import push_through_kills
 from tests.server.rig import ServerProcess, dicom_bytes, form, png, running, until
@@ -124,7 +124,7 @@ def test_a_write_that_finds_no_room_is_refused(server, monkeypatch):
     def no_room(_path):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("lunglens.server.jobs.flush", no_room)
+    monkeypatch.setattr("lunglens.server.store.jobs.flush", no_room)
     assert server.post("/api/screen", files=form({"a": png()})).status_code == 507
     assert server.store(phantoms.xray_dataset()) == [0xA700]
     assert not list(server.service.images.root.iterdir())

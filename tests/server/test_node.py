@@ -13,8 +13,8 @@ from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 
 import lunglens
 from lunglens.models.folder import open_model, seal
-from lunglens.read.dicom_stored import TRANSFER_SYNTAXES
-from lunglens.server import sender
+from lunglens.read.dicom.pixels.stored import TRANSFER_SYNTAXES
+from lunglens.server.dicom import sender
 from lunglens.server.settings import Pacs
 from tests import phantoms
 from tests.needs import program

@@ -21,8 +21,8 @@ from pynetdicom import AE, evt
 
 from lunglens.models.folder import open_model, seal
 from lunglens.pacs import connections
-from lunglens.server.database import DATABASE_FILE
 from lunglens.server.settings import Pacs, Settings
+from lunglens.server.store.database import DATABASE_FILE
 from tests import phantoms
 from tests.screening.spot import chest, with_belly
 from tests.server.rig import LOOPBACK, ServerProcess, associate, free_port, running, until

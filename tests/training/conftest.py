@@ -1,6 +1,6 @@
 import pytest
 
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.recipes.loading import load_recipe
 from lunglens.training.run import train
 from tests.training.planted import SMALL, write_data
 

@@ -2,8 +2,8 @@ import pytest
 
 from lunglens.datasets import Example
 from lunglens.models.folder import open_model
-from lunglens.training.age_limit import age_limit
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.export.age_limit import age_limit
+from lunglens.training.recipes.loading import load_recipe
 from tests import phantoms
 
 

@@ -19,7 +19,7 @@ from lunglens.training import run
 from lunglens.training.grid import run_grid
 from lunglens.training.lineage import pretrained_identity
 from lunglens.training.loop import StageRun
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.recipes.loading import load_recipe
 from tests import phantoms
 from tests.training.planted import SMALL
 

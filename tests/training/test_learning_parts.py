@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lunglens.datasets import Example
-from lunglens.training import losses
-from lunglens.training.augment import augment
+from lunglens.training.data.augment import augment
+from lunglens.training.data.sampling import Sampler, draw_weights
 from lunglens.training.optimising import learning_rate, make_optimiser
-from lunglens.training.recipe import Augmentation, Stage
-from lunglens.training.sampling import Sampler, draw_weights
-from lunglens.training.scoring import label_metrics
+from lunglens.training.recipes.schema import Augmentation, Stage
+from lunglens.training.tasks import losses
+from lunglens.training.tasks.validation import label_metrics
 
 MOVES = {
     "flip": True,

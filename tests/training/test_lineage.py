@@ -7,7 +7,7 @@ import pytest
 from lunglens.datasets import load_dataset, write_manifest
 from lunglens.datasets.fingerprint import overlap
 from lunglens.training.grid import run_grid
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.recipes.loading import load_recipe
 from lunglens.training.run import fit, train
 from tests import phantoms
 from tests.training.planted import SMALL

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lunglens.errors import UsageError
-from lunglens.training.painting import paint_opacities
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.data.painting import paint_opacities
+from lunglens.training.recipes.loading import load_recipe
 from lunglens.training.run import fit
 from tests import phantoms
 from tests.training.planted import SMALL

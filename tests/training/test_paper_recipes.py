@@ -4,7 +4,7 @@ from itertools import count
 
 import numpy as np
 
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.recipes.loading import load_recipe
 from lunglens.training.run import fit
 from tests import phantoms
 from tests.training.planted import SMALL

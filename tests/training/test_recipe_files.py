@@ -1,8 +1,8 @@
 import pytest
 
 from lunglens.errors import UsageError
-from lunglens.training.recipe_files import load_recipe, parse_settings
-from lunglens.training.shipped import RECIPES, descriptions
+from lunglens.training.recipes.loading import load_recipe, parse_settings
+from lunglens.training.recipes.shipped import RECIPES, descriptions
 
 
 @pytest.mark.parametrize("name", descriptions(RECIPES))

@@ -15,17 +15,17 @@ from safetensors.numpy import load_file
 import lunglens
 from lunglens.datasets import load_dataset
 from lunglens.errors import DataError, UsageError
+from lunglens.evaluation.calibration.threshold_transfer import ABOUT_TRANSFER
 from lunglens.evaluation.card import left_out_title
-from lunglens.evaluation.threshold_transfer import ABOUT_TRANSFER
 from lunglens.models.folder import open_model
 from lunglens.preprocess import Preprocessing
-from lunglens.training import run_folder
-from lunglens.training.cache import prepared_images
+from lunglens.training.data.cache import prepared_images
 from lunglens.training.grid import run_grid
 from lunglens.training.loop import launch, predict
-from lunglens.training.recipe import Hardware
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.recipes.loading import load_recipe
+from lunglens.training.recipes.schema import Hardware
 from lunglens.training.run import fit, train
+from lunglens.training.runs import run_folder
 from tests import phantoms
 from tests.training.planted import SMALL, lesion_of, write_data
 

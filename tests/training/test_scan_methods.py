@@ -13,18 +13,18 @@ from safetensors.torch import load_file
 import lunglens
 from lunglens.datasets import Example, load_dataset, write_manifest
 from lunglens.decide.scan_rules import ScanRule
-from lunglens.decide.slices import ccat_windows
 from lunglens.errors import DataError, UsageError
-from lunglens.evaluation.threshold_transfer import PASSED
+from lunglens.evaluation.calibration.threshold_transfer import PASSED
+from lunglens.measure.slices import ccat_windows
 from lunglens.models.folder import open_model
 from lunglens.models.members import copy_model, open_members
 from lunglens.networks.adleast import distribution_loss
 from lunglens.networks.ccat import Ccat
 from lunglens.training import run
-from lunglens.training.ensemble import slice_logits
-from lunglens.training.export import write_fold_model
+from lunglens.training.export.ensemble import slice_logits
+from lunglens.training.export.model import write_fold_model
 from lunglens.training.grid import run_grid
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.recipes.loading import load_recipe
 from tests import phantoms
 
 PLACES = [(0.38, 0.3), (0.62, 0.3), (0.62, 0.72), (0.4, 0.74)]

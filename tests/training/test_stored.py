@@ -13,15 +13,15 @@ from lunglens.datasets import Example, load_dataset, write_manifest
 from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.errors import UsageError
 from lunglens.preprocess import Preprocessing
-from lunglens.training import migration
-from lunglens.training.cache import prepared_images
-from lunglens.training.data import TrainingSet
+from lunglens.training.data.cache import prepared_images
+from lunglens.training.data.examples import TrainingSet
+from lunglens.training.data.scans import prepared_scans
 from lunglens.training.loop import StageRun
-from lunglens.training.recipe_files import load_recipe
+from lunglens.training.recipes.loading import load_recipe
 from lunglens.training.run import fit, train
-from lunglens.training.run_folder import FORMAT_VERSION
-from lunglens.training.scan_cache import prepared_scans
-from lunglens.training.scan_learners import CcatLearner
+from lunglens.training.runs import migration
+from lunglens.training.runs.run_folder import FORMAT_VERSION
+from lunglens.training.tasks.scan_learners import CcatLearner
 from tests import phantoms
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -21,8 +21,8 @@ from lunglens.datasets.splits import patient_groups, repeats
 from lunglens.errors import DataError
 from lunglens.labels import LabelSchema, class_names, propose_schema
 from lunglens.labels.spelling import allowed_classes
-from lunglens.storage import write_atomically
 from lunglens.study import Kind
+from lunglens.system.storage import write_atomically
 
 JSON, PAGE, MANIFEST = "audit.json", "audit.html", "audited-manifest.csv"
 DIVIDERS = ("split", "fold")

@@ -12,10 +12,10 @@ import numpy as np
 from lunglens.audit.copies import SIDE
 from lunglens.datasets import Example
 from lunglens.errors import LungLensError
-from lunglens.isolation import Workers
 from lunglens.preprocess import Grey, Preprocessing, prepare, read_picture, resize
-from lunglens.progress import with_progress
 from lunglens.study import Kind
+from lunglens.system.progress import with_progress
+from lunglens.system.workers import Workers
 
 GLIMPSE = Preprocessing(size=16)
 LEAST_SIDE = 4 * SIDE  # to which an X-ray may shrink as it is decoded

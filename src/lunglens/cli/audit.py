@@ -37,8 +37,8 @@ def audit(
     """
     from lunglens.audit.auditing import PAGE, audit_dataset
     from lunglens.datasets import join_datasets, load_dataset
-    from lunglens.progress import say
-    from lunglens.reports.console import printable
+    from lunglens.reports.run.console import printable
+    from lunglens.system.progress import say
 
     dataset = join_datasets([load_dataset(path, kind=kind) for path in data])
     for note in dataset.notes[:SHOWN_NOTES]:

@@ -18,8 +18,8 @@ def calibrate(
 ) -> None:
     """Refit a model's probabilities and abstention on your own labelled studies."""
     from lunglens.decide.statements import describe_calibration
-    from lunglens.evaluation.calibrating import calibrate_copy
-    from lunglens.reports.console import printable
+    from lunglens.evaluation.calibration.refit import calibrate_copy
+    from lunglens.reports.run.console import printable
 
     calibrated, notes = calibrate_copy(model, data, out, coverage=coverage)
     lines = [*notes, *describe_calibration(calibrated.spec.calibration), f"Model: {out}"]

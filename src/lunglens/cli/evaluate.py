@@ -46,7 +46,7 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled studies, with intervals, subgroups and an offline report."""
     from lunglens.evaluation import evaluating, report
-    from lunglens.reports.console import printable
+    from lunglens.reports.run.console import printable
 
     report.check_folder(out)
     options = evaluating.Options(

@@ -7,7 +7,7 @@ import typer
 
 from lunglens.cli.extras import require_extra
 from lunglens.cli.train import Data, Settings, listing
-from lunglens.training.shipped import GRIDS
+from lunglens.training.recipes.shipped import GRIDS
 
 
 def grid(
@@ -24,7 +24,7 @@ def grid(
     from rich.text import Text
 
     from lunglens.training.grid import run_grid
-    from lunglens.training.recipe_files import parse_settings
+    from lunglens.training.recipes.loading import parse_settings
 
     metrics = run_grid(grid, data, out, parse_settings(settings or []), recipe)
     if metrics is not None:

@@ -15,7 +15,7 @@ from lunglens.errors import LungLensError, UsageError
 from lunglens.study import LeftOut, Rejected, Study
 
 if TYPE_CHECKING:
-    from lunglens.geometry import Geometry
+    from lunglens.geometry.volume import Geometry
 
 NOT_ALL_READ = 1
 STYLES = {"study": "green", "refused": "yellow", "error": "red", "left-out": "dim"}
@@ -46,8 +46,8 @@ def inspect(
 
     Exit status: 0 if every study can be screened, 1 if any is refused or unreadable.
     """
-    from lunglens.progress import with_progress
     from lunglens.read import find_studies
+    from lunglens.system.progress import with_progress
 
     require_any(paths)
     if model and not pictures:
@@ -89,10 +89,10 @@ def _geometry(geometry: "Geometry") -> dict[str, Any]:
 
 
 def _with_pictures(found: list[Found], folder: Path, model: str | None) -> Iterator[dict[str, Any]]:
-    from lunglens.isolation import Workers
     from lunglens.models.folder import open_model
     from lunglens.reports.previews import preview_png
-    from lunglens.storage import write_atomically
+    from lunglens.system.storage import write_atomically
+    from lunglens.system.workers import Workers
 
     studies = [item for item in found if isinstance(item, Study)]
     kinds = {study.kind for study in studies}
@@ -132,7 +132,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from lunglens.reports.console import PIPED_WIDTH, printable
+    from lunglens.reports.run.console import PIPED_WIDTH, printable
 
     columns = (Column(name, overflow="fold") for name in ("Source", "Details"))
     table = Table(Column("What", no_wrap=True), *columns, box=box.SIMPLE_HEAD, show_edge=False)

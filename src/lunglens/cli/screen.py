@@ -21,9 +21,9 @@ from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.study import Kind, LeftOut, Rejected, Study
 
 if TYPE_CHECKING:
-    from lunglens.isolation import Workers
-    from lunglens.reports.folder import ResultsFolder
+    from lunglens.reports.run.folder import ResultsFolder
     from lunglens.result import Result
+    from lunglens.system.workers import Workers
 
 DEFAULT_OUT = Path("lunglens-results")
 NOT_ALL_SCREENED = 1
@@ -118,7 +118,7 @@ def screen(
                 all_screened = _follow(screener.screen(studies), total, as_json, out)
                 left_out.mention()
             else:
-                from lunglens.reports.folder import ResultsFolder
+                from lunglens.reports.run.folder import ResultsFolder
 
                 settings = json.dumps([sorted(map(os.path.abspath, paths)), kind, options])
                 folder = ResultsFolder(
@@ -168,7 +168,7 @@ class _LeftOutTally:
 
 
 def _say(message: str) -> None:
-    from lunglens.reports.console import printable
+    from lunglens.reports.run.console import printable
 
     print(printable(message), file=sys.stderr)
 
@@ -195,7 +195,7 @@ def _find(
 ) -> tuple[Iterator[Found], int | None]:
     """Return all that is found, and the number of studies if known. There is at least one."""
     from lunglens.read import find_studies
-    from lunglens.read.finding import is_no_study
+    from lunglens.read.discovery import is_no_study
 
     require_any(paths)
     found = left_out.passing(find_studies(paths, kind=kind, workers=workers, row_for_each=True))
@@ -227,7 +227,7 @@ def _follow(
     """Run the screening to its end, and return whether every study was screened."""
     # JSON lines on a terminal are progress enough, and a bar would garble them.
     if sys.stderr.isatty() and not (as_json and sys.stdout.isatty()):
-        from lunglens.progress import with_progress
+        from lunglens.system.progress import with_progress
 
         results = with_progress(results, "Screening", total)
     all_screened = True
@@ -242,10 +242,10 @@ def _follow(
 
 
 def _conclude(folder: "ResultsFolder", left_out: _LeftOutTally, as_json: bool) -> None:
-    from lunglens.reports.folder import CSV, REPORT
+    from lunglens.reports.run.folder import CSV, REPORT
 
     if not as_json:
-        from lunglens.reports.console import print_table
+        from lunglens.reports.run.console import print_table
 
         print_table(folder.journal)
     left_out.mention()

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lunglens.cli.extras import require_extra
-from lunglens.training.shipped import RECIPES, descriptions
+from lunglens.training.recipes.shipped import RECIPES, descriptions
 
 Data = Annotated[
     Path, typer.Option(exists=True, help="A manifest, class folders or a public data set.")
@@ -34,7 +34,7 @@ def train(
 ) -> None:
     """Train a model from a recipe. Repeat the command to resume a run that was stopped."""
     require_extra("train")
-    from lunglens.training.recipe_files import load_recipe, parse_settings
+    from lunglens.training.recipes.loading import load_recipe, parse_settings
 
     loaded = load_recipe(recipe, parse_settings(settings or []))
     from lunglens.training import run  # only now, so that a wrong setting is reported at once

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lunglens.datasets.example import Example
-from lunglens.datasets.folders import listing
+from lunglens.datasets.layouts.folders import listing
 from lunglens.errors import ReadError
 from lunglens.read.files import reading
 from lunglens.read.walking import WORD_SUFFIX, Folder, Walk
@@ -38,7 +38,7 @@ def _header(example: Example) -> dict[str, str]:
     folders, files = listing(example.path) if is_folder else ([], [example.path])
     if not (folders or any(map(_may_be_dicom, files))):
         return {}
-    from lunglens.read.dicom_file import read_dicom, text  # slow, and pictures never need it
+    from lunglens.read.dicom.file import read_dicom, text  # slow, and pictures never need it
 
     walked = (each for each in Walk().paths([example.path]) if isinstance(each, Folder))
     for file in (file for folder in walked for file in folder.holding("dicom")):

@@ -15,7 +15,7 @@ from lunglens.datasets.example import Example
 from lunglens.datasets.splits import Pairs, patient_groups
 from lunglens.errors import DataError, ModelError
 from lunglens.read.walking import is_system_file
-from lunglens.storage import write_atomically
+from lunglens.system.storage import write_atomically
 
 FILE_NAME = "fingerprint.json"
 FORMAT_VERSION = 1

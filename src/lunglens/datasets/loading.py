@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from lunglens.datasets.covidx import is_covidx, read_covidx, with_sources_apart
 from lunglens.datasets.dicom_patients import with_dicom_patients
 from lunglens.datasets.example import Dataset, Example
-from lunglens.datasets.folders import SCAN_NAME, listing, read_class_folders
+from lunglens.datasets.layouts.covidx import is_covidx, read_covidx, with_sources_apart
+from lunglens.datasets.layouts.folders import SCAN_NAME, listing, read_class_folders
+from lunglens.datasets.layouts.radiographs import is_chexpert, is_nih, read_chexpert, read_nih
 from lunglens.datasets.manifest import ALIASES, examples_of, has_labels
-from lunglens.datasets.radiographs import is_chexpert, is_nih, read_chexpert, read_nih
 from lunglens.datasets.splits import SPELLINGS, split_in_name
 from lunglens.datasets.tables import MissingColumns, Table, read_table
 from lunglens.errors import DataError

@@ -14,8 +14,8 @@ from lunglens.datasets.splits import SPELLINGS
 from lunglens.datasets.tables import Row, Table, csv_text, known, number
 from lunglens.errors import DataError
 from lunglens.labels import canonical_label
-from lunglens.storage import write_atomically
 from lunglens.study import Box, Kind
+from lunglens.system.storage import write_atomically
 
 PATH_ALIASES = dict.fromkeys(
     ("file_path", "filepath", "image_path", "filename", "file_name", "file", "image"), "path"

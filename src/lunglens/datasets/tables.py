@@ -17,7 +17,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from lunglens.datasets.problems import Problems
 from lunglens.errors import DataError
-from lunglens.spreadsheet import FORMULA_STARTS, spreadsheet_text
+from lunglens.system.spreadsheet import FORMULA_STARTS, spreadsheet_text
 
 LARGEST_TABLE_BYTES = 1 << 30  # CheXpert's, of 223,000 rows, has 25 MB
 HEADER_SEARCH_ROWS = 50  # titles and notes above the header are never this long

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from lunglens.decide.calibration import Calibration, Floats
 from lunglens.decide.decision import ASK_A_PERSON, Ruling
-from lunglens.decide.slices import (
+from lunglens.labels import LabelSchema
+from lunglens.measure.slices import (
     CCAT_STRIDE,
     Indices,
     LungShares,
@@ -18,7 +19,6 @@ from lunglens.decide.slices import (
     over_lungs,
     spread,
 )
-from lunglens.labels import LabelSchema
 
 TARGET_SD = math.sqrt(0.2)  # of ADLeaST's targets, at -1 and +1
 # p shrinks as slices get thinner, so calibration takes that of this many quantiles of the scores:

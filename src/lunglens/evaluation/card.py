@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from lunglens.datasets import Example
-from lunglens.evaluation.key_metrics import key_metrics, pairs
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
+from lunglens.evaluation.results.key_metrics import key_metrics, pairs
 from lunglens.metrics import Estimate
 from lunglens.models.folder import open_model
 from lunglens.models.spec import Metric

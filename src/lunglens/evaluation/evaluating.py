@@ -10,15 +10,15 @@ from lunglens.datasets import Example, load_boxes, load_dataset
 from lunglens.datasets.fingerprint import hashing_once, overlap
 from lunglens.datasets.splits import SPELLINGS
 from lunglens.errors import DataError, UsageError
-from lunglens.evaluation import summary
-from lunglens.evaluation.calibrating import FINGERPRINT_FOLDER
-from lunglens.evaluation.heatmaps import BLANKING_IMAGES, MapMetrics, evaluate_heatmaps
-from lunglens.evaluation.key_metrics import key_metrics
+from lunglens.evaluation.calibration.refit import FINGERPRINT_FOLDER
 from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
-from lunglens.evaluation.subgroups import subgroup_columns, subgroups
-from lunglens.evaluation.summary import Evaluation, Overlap
+from lunglens.evaluation.results import summary
+from lunglens.evaluation.results.heatmaps import BLANKING_IMAGES, MapMetrics, evaluate_heatmaps
+from lunglens.evaluation.results.key_metrics import key_metrics
+from lunglens.evaluation.results.subgroups import subgroup_columns, subgroups
+from lunglens.evaluation.results.summary import Evaluation, Overlap
+from lunglens.evaluation.results.triage import triage
 from lunglens.evaluation.tables import read_predictions
-from lunglens.evaluation.triage import triage
 from lunglens.metrics import FEW_PATIENTS
 from lunglens.models.folder import ModelFolder, open_model, starter_names
 

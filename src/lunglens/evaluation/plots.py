@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from lunglens.evaluation.key_metrics import Contrast, against_rest, main_contrasts
 from lunglens.evaluation.predictions import Predictions
-from lunglens.evaluation.summary import probability_bins, with_probabilities
+from lunglens.evaluation.results.key_metrics import Contrast, against_rest, main_contrasts
+from lunglens.evaluation.results.summary import probability_bins, with_probabilities
 
 FEWEST_FOR_TSNE = 10
 PERPLEXITY = 30

@@ -19,10 +19,10 @@ from lunglens.labels import LabelSchema, Triage
 from lunglens.labels.spelling import allowed_classes
 from lunglens.metrics import NO_ANSWER, Flags, Floats, Indices, any_class, codes
 from lunglens.models.folder import ModelFolder
-from lunglens.progress import with_progress
 from lunglens.result import Result, Status
 from lunglens.screening import Screener
 from lunglens.study import Kind, Rejected, Study
+from lunglens.system.progress import with_progress
 
 OTHER_FINDINGS = "other"  # NIH's label for disease that is no pneumonia
 MOST_FEATURES = 1500  # a t-SNE plot of more points shows no more, and takes minutes

@@ -9,14 +9,14 @@ from lunglens.errors import UsageError
 from lunglens.evaluation import plots
 from lunglens.evaluation.evaluating import Evaluated
 from lunglens.evaluation.predictions import Predictions, opened
-from lunglens.evaluation.summary import worst_mistakes
+from lunglens.evaluation.results.summary import worst_mistakes
+from lunglens.evaluation.results.triage import triage
 from lunglens.evaluation.tables import predictions_csv
-from lunglens.evaluation.triage import triage
 from lunglens.reports.overlay import overlay
 from lunglens.reports.pages import render
 from lunglens.reports.viewer import telling_view
 from lunglens.screening import Screener
-from lunglens.storage import new_folder, write_atomically
+from lunglens.system.storage import new_folder, write_atomically
 
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
 OUTPUTS = (METRICS, PREDICTIONS, REPORT)

@@ -10,8 +10,9 @@ from pydantic import ValidationError
 from lunglens.errors import ModelError
 from lunglens.models.migrations import from_version_1
 from lunglens.models.spec import FORMAT_VERSION, ModelSpec
+from lunglens.ood.file import DetectorFile
 from lunglens.result import ModelRef
-from lunglens.storage import write_atomically
+from lunglens.system.storage import write_atomically
 
 SPEC_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -29,6 +30,14 @@ class ModelFolder:
     @property
     def ref(self) -> ModelRef:
         return ModelRef(name=self.spec.name, sha256=self.sha256)
+
+    @property
+    def detector_file(self) -> DetectorFile | None:
+        if (record := self.spec.ood_detector) is None:
+            return None
+        if record.file not in self.spec.files:
+            raise ModelError(f"{self.path}: {record.file} is missing. Copy the model folder again.")
+        return DetectorFile(self.path / record.file, self.spec.files[record.file], record.threshold)
 
 
 def starter_names() -> list[str]:

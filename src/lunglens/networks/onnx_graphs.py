@@ -21,7 +21,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from lunglens.models.folder import WEIGHTS_FILE
-from lunglens.storage import write_atomically
+from lunglens.system.storage import write_atomically
 
 OPSET = 20  # the first with Gelu
 HEADER_LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header

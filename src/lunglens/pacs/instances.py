@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lunglens.read.dicom_file import numbers, parse, text
-from lunglens.read.dicom_identity import Person, person_of
-from lunglens.read.dicom_stored import stored_values
+from lunglens.read.dicom.file import numbers, parse, text
+from lunglens.read.dicom.identity import Person, person_of
+from lunglens.read.dicom.pixels.stored import stored_values
 from lunglens.read.files import short_id
 
 # isort: split

@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from lunglens.errors import ReadError
-from lunglens.placement import Placement, Region
+from lunglens.geometry.placement import Placement, Region
 from lunglens.preprocess.body import body_box
 from lunglens.preprocess.greys import Grey, Preprocessing, resize, to_grey
-from lunglens.read.codes import spelled_out
+from lunglens.read.pixels.lut import spelled_out
 from lunglens.study import Box, Study
 
 LEAST_READ_SIDE = 700  # enough for a report's picture, so that one decoding serves both

@@ -1,6 +1,6 @@
 """Files to studies. Each format's library is imported only when a file needs it."""
 
-from lunglens.read.finding import find_studies, open_files, open_study
+from lunglens.read.discovery import find_studies, open_files, open_study
 from lunglens.read.memory import study_from_array, study_from_dataset
 
 __all__ = ["find_studies", "open_files", "open_study", "study_from_array", "study_from_dataset"]

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lunglens.errors import ReadError, UsageError
-from lunglens.read import tones
 from lunglens.read.files import File, Found, Place, failed, reading, short_id
 from lunglens.read.limits import check_size
+from lunglens.read.pixels import intensity
 from lunglens.study import Decoded, Kind, LeftOut, Pixels, Study, Units
 
 if TYPE_CHECKING:
@@ -25,15 +25,15 @@ SMALLEST_SIDE = 5  # a shorter last axis holds colours
 @dataclass(frozen=True, eq=False)
 class ArrayDecoder:
     slices: NDArray[Any]
-    ct_scale: tones.CtScale | None
+    ct_scale: intensity.CtScale | None
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
         for index in indices:
-            pixels = tones.finite(np.array(self.slices[index], np.float32, order="C"))
-            yield tones.in_units(pixels, self.ct_scale)
+            pixels = intensity.finite(np.array(self.slices[index], np.float32, order="C"))
+            yield intensity.in_units(pixels, self.ct_scale)
 
     def decoded(self, least_side: int | None) -> Decoded:
-        return tones.xray(tones.finite(np.array(self.slices[0], np.float32, order="C")))
+        return intensity.xray(intensity.finite(np.array(self.slices[0], np.float32, order="C")))
 
 
 def study_from_array(
@@ -43,11 +43,11 @@ def study_from_array(
 
     Bone is bright. CT is axial, head first and front up, in HU or in a lung window.
     """
-    from lunglens.read.picture_kind import UNSETTLED, look_of
+    from lunglens.read.pictures.modality import UNSETTLED, look_of
 
     with reading(ARRAY_SOURCE):
         slices = _as_slices(np.asarray(array))
-        middle = tones.finite(np.array(slices[len(slices) // 2], np.float32))
+        middle = intensity.finite(np.array(slices[len(slices) // 2], np.float32))
         if kind is None:
             is_ct = units == "hu" or look_of(middle).is_ct
             if is_ct is None or (len(slices) > 1 and not is_ct):
@@ -73,7 +73,7 @@ def _as_slices(array: NDArray[Any]) -> NDArray[Any]:
     if array.dtype.kind not in "iuf":
         raise ReadError(f"Pixels must be numbers, not {array.dtype}.")
     if array.ndim in (3, 4) and 0 < array.shape[-1] < SMALLEST_SIDE:
-        grey = array[..., :3] @ tones.LUMA if array.shape[-1] >= 3 else array[..., 0]
+        grey = array[..., :3] @ intensity.LUMA if array.shape[-1] >= 3 else array[..., 0]
         array = grey if array.dtype.kind == "f" else np.rint(grey).astype(array.dtype)
     if array.ndim not in (2, 3):
         raise ReadError(f"An image has two axes and a scan three, not the shape {array.shape}.")
@@ -83,19 +83,19 @@ def _as_slices(array: NDArray[Any]) -> NDArray[Any]:
     return np.array(slices, order="C")
 
 
-def _ct_scale(slices: NDArray[Any], middle: Pixels, units: Units | None) -> tones.CtScale:
+def _ct_scale(slices: NDArray[Any], middle: Pixels, units: Units | None) -> intensity.CtScale:
     if units == "hu":
-        return tones.HU
+        return intensity.HU
     if slices.dtype == np.uint8:
-        return tones.EIGHT_BIT
+        return intensity.EIGHT_BIT
     if units == "display":
-        return tones.CtScale("display", tones.white_level(np.nanmax(slices)))
-    return tones.ct_scale(middle)
+        return intensity.CtScale("display", intensity.white_level(np.nanmax(slices)))
+    return intensity.ct_scale(middle)
 
 
 def study_from_dataset(dataset: "Dataset", *, kind: Kind | None = None) -> Found:
     """Read a pydicom data set exactly as its file would be read."""
-    from lunglens.read.dicom import DicomCollector
+    from lunglens.read.dicom.studies import DicomCollector
 
     buffer = io.BytesIO()
     try:

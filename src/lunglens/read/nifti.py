@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
-from lunglens.geometry import Geometry, Grid, Reorientation
-from lunglens.read import tones
+from lunglens.geometry.volume import Geometry, Grid, Reorientation
 from lunglens.read.files import CHUNK_BYTES, GZIP_START, File, Found, reading, short_id
 from lunglens.read.limits import FEWEST_PLANES, check_packing, check_size
+from lunglens.read.pixels import intensity
 from lunglens.read.scans import as_kind, geometry_notes
 from lunglens.study import Kind, LeftOut, Pixels, Study
 
@@ -49,14 +49,14 @@ class Voxels:
         pixels = np.array(stored, np.float32, order="C")
         pixels *= np.float32(self.slope)
         pixels += np.float32(self.intercept)
-        return tones.finite(pixels)
+        return intensity.finite(pixels)
 
 
 @dataclass(frozen=True)
 class NiftiDecoder:
     voxels: Voxels
     reorientation: Reorientation
-    ct_scale: tones.CtScale
+    ct_scale: intensity.CtScale
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
         file = self.voxels.file
@@ -65,7 +65,7 @@ class NiftiDecoder:
                 packed = self.voxels.gzipped or file.members
                 volume = _unpacked(self.voxels, file.version()) if packed else _mapped(self.voxels)
                 pixels = self.voxels.scaled(self.reorientation.apply(volume)[index])
-            yield tones.in_units(pixels, self.ct_scale)
+            yield intensity.in_units(pixels, self.ct_scale)
 
 
 def _inflated(stream: IO[bytes], gzipped: bool) -> IO[bytes]:
@@ -174,17 +174,17 @@ def _grid(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> Grid:
     return Grid.of(shape, vectors[2::-1], vectors[3])
 
 
-def _scale(stream: IO[bytes], voxels: Voxels) -> tones.CtScale | None:
+def _scale(stream: IO[bytes], voxels: Voxels) -> intensity.CtScale | None:
     """Return the scale of the values, or None for a mask."""
     fault = None
     for share in PROBED_PLANES:
         stream.seek(voxels.offset + int(share * voxels.shape[0]) * voxels.plane_bytes)
         probe = _read(stream, voxels.plane_bytes)
         pixels = voxels.scaled(np.frombuffer(probe, voxels.dtype).reshape(voxels.shape[1:]))
-        if pixels.min() >= 0 and len(np.unique(tones.sample(pixels))) <= MOST_MASK_LABELS:
+        if pixels.min() >= 0 and len(np.unique(intensity.sample(pixels))) <= MOST_MASK_LABELS:
             continue
         try:
-            return tones.ct_scale(pixels)
+            return intensity.ct_scale(pixels)
         except ReadError as error:
             fault = error
     if fault:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from lunglens.geometry import Reorientation, is_gap
+from lunglens.geometry.volume import Reorientation, is_gap
 from lunglens.read.files import short_id, unreadable_notes
 from lunglens.study import Decoder, Kind, Pixels, Study
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lunglens.errors import ReadError
-from lunglens.read.dicom_file import parse
-from lunglens.read.dicom_identity import Person, person_of
+from lunglens.read.dicom.file import parse
+from lunglens.read.dicom.identity import Person, person_of
+from lunglens.read.discovery import find_studies, open_files
 from lunglens.read.files import reading
-from lunglens.read.finding import find_studies, open_files
 from lunglens.read.walking import Walk
 from lunglens.study import Study
 

@@ -155,7 +155,7 @@ class Walk:
 
     def _indexed(self, index: Path) -> Iterator[Folder]:
         """Yield the files that a DICOMDIR lists. Discs often change the names' letter case."""
-        from lunglens.read.dicom_file import indexed_paths
+        from lunglens.read.dicom.file import indexed_paths
 
         try:
             with reading():

@@ -24,15 +24,15 @@ from pydicom.uid import ComprehensiveSRStorage
 from pydicom.valuerep import DA, TM
 
 from lunglens.errors import ReadError
-from lunglens.read.dicom_file import listed
-from lunglens.read.dicom_triage import OWN_MANUFACTURER
+from lunglens.read.dicom.exclusions import OWN_MANUFACTURER
+from lunglens.read.dicom.file import listed
 from lunglens.read.files import reading
 from lunglens.read.sources import files_behind, header_of
 from lunglens.reports.overlay import overlay
 from lunglens.reports.triage import TRIAGE_WORDS
 from lunglens.reports.viewer import telling_view
 from lunglens.result import Result, View
-from lunglens.storage import write_atomically
+from lunglens.system.storage import write_atomically
 
 # highdicom would print the name of a patient that it finds malformed.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"highdicom\.")

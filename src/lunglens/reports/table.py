@@ -7,8 +7,8 @@ from dataclasses import asdict
 from typing import TextIO
 
 from lunglens.result import Result
-from lunglens.spreadsheet import spreadsheet_text
 from lunglens.study import LeftOut
+from lunglens.system.spreadsheet import spreadsheet_text
 
 FORMAT_VERSION = 2  # of results.json and results.csv
 

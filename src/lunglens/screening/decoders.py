@@ -1,8 +1,8 @@
 """The processes that decode. This imports little, so they can start before the runtime loads."""
 
-from lunglens.isolation import Workers
+from lunglens.system.workers import Workers
 
-DECODING_MODULES = ("lunglens.read.dicom", "lunglens.screening.inputs")
+DECODING_MODULES = ("lunglens.read.dicom.studies", "lunglens.screening.inputs")
 
 
 def start_decoders(count: int | None) -> Workers:

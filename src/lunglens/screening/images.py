@@ -41,15 +41,15 @@ def answer_images(
     heatmaps: Heatmaps,
     map_method: MapMethod | None,
 ) -> list[Result | None]:
-    """Score what the guard admitted of a batch, and explain each answer.
+    """Score what passed the input check, and explain each answer.
 
     A close call on a shrunk image gets None: only all of its pixels can settle it.
     """
-    admitted = [(study, given) for study, given in batch if not given.admission.refusal]
+    admitted = [(study, given) for study, given in batch if not given.check.refusal]
     scored = _scored(engine, admitted, heatmaps, map_method)
     return [
         _refused(study, given, reason, engine.folder.ref)
-        if (reason := given.admission.refusal)
+        if (reason := given.check.refusal)
         else next(scored)
         for study, given in batch
     ]
@@ -69,7 +69,7 @@ def _scored(
 ) -> Iterator[Result | None]:
     spec = engine.folder.spec
     method = map_method or spec.default_map
-    pixels = np.stack([given.admission.pose.applied(given.prepared.pixels) for _, given in batch])
+    pixels = np.stack([given.check.pose.applied(given.prepared.pixels) for _, given in batch])
     outputs = engine.scores(pixels)
     logits = outputs.logits
     is_number = [np.isfinite(row).all() for row in logits]
@@ -101,7 +101,7 @@ def _scored(
             yield result_for(
                 study,
                 **decisions[index]._asdict(),
-                notes=[*study.notes, *given.admission.notes],
+                notes=[*study.notes, *given.check.notes],
                 model=engine.folder.ref,
                 evidence=Evidence(
                     logits=logits[index],
@@ -115,7 +115,7 @@ def _scored(
 
 def _on_picture(grid: np.ndarray, given: Input) -> np.ndarray:
     """Turn a map back onto its region of the picture, which stays as the file has it."""
-    grid, prepared = np.rot90(grid, -given.admission.pose.quarter_turns).copy(), given.prepared
+    grid, prepared = np.rot90(grid, -given.check.pose.quarter_turns).copy(), given.prepared
     if prepared.skewed is None:
         return grid
     return prepared.skewed.drawn_back(grid, (SKEWED_MAP_SIDE, SKEWED_MAP_SIDE), prepared.region)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from lunglens.placement import Placement
+from lunglens.geometry.placement import Placement
+from lunglens.ood.input_check import Checker, InputCheck
 from lunglens.preprocess import (
     LEAST_READ_SIDE,
     Grey,
@@ -14,8 +15,7 @@ from lunglens.preprocess import (
     prepare,
     read_picture,
 )
-from lunglens.read.shrinking import shrink_factor
-from lunglens.screening.refusal import Admission, Judge
+from lunglens.read.pixels.reduced import shrink_factor
 from lunglens.study import Box, Study
 
 PICTURE_SIDE = 1024  # the most that a report's viewer shows at once
@@ -26,7 +26,7 @@ class ImageJob(NamedTuple):
     study: Study
     settings: Preprocessing
     picture: bool
-    judge: Judge | None = None
+    checker: Checker | None = None
     whole: bool = False  # decode every pixel, even where fewer would be quicker
 
 
@@ -35,7 +35,7 @@ class Input(NamedTuple):
     jpeg: bytes | None  # the image for people to look at
     shape: tuple[int, int]  # of the original
     is_shrunk: bool = False
-    admission: Admission = Admission()
+    check: InputCheck = InputCheck()
 
 
 def picture_of(grey: Grey) -> bytes:
@@ -58,10 +58,10 @@ def input_of(
 
 
 def run_job(job: ImageJob) -> Input:
-    """Decode, prepare and judge one image."""
+    """Decode, prepare and check one image."""
     least_side = None if job.whole else LEAST_READ_SIDE
     grey, full_shape, crop = read_picture(job.study, job.settings, least_side)
     given = input_of(grey, job.settings, crop, picture=job.picture)
-    # Beside the network, the guard's products would set BLAS threads spinning on its cores.
-    admission = job.judge(given.prepared.pixels) if job.judge else Admission()
-    return given._replace(shape=full_shape, is_shrunk=grey.shape != full_shape, admission=admission)
+    # Beside the network, the detector's products would set BLAS threads spinning on its cores.
+    check = job.checker(given.prepared.pixels) if job.checker else InputCheck()
+    return given._replace(shape=full_shape, is_shrunk=grey.shape != full_shape, check=check)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lunglens.decide.lungs import Section, section_of
 from lunglens.errors import LungLensError
-from lunglens.isolation import Workers
+from lunglens.measure.lungs import Section, section_of
 from lunglens.preprocess import Preprocessing, to_grey
 from lunglens.read.memory import ArrayDecoder
 from lunglens.screening.inputs import Input, input_of
 from lunglens.study import Study
+from lunglens.system.workers import Workers
 
 LUNG_WINDOW = Preprocessing()
 # Each job carries the study's description, which grows with the scan, so jobs are few.

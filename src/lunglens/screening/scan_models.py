@@ -17,7 +17,7 @@ from lunglens.decide.scan_rules import (
     pool,
     signed_rank_ruling,
 )
-from lunglens.decide.slices import Indices
+from lunglens.measure.slices import Indices
 from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Grey
 from lunglens.result import SliceScore, View

@@ -6,30 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from lunglens.decide.calibration import Floats, softmax
-from lunglens.decide.completeness import missing_parts
 from lunglens.decide.decision import ASK_A_PERSON, Decision, Ruling, decide
-from lunglens.decide.lungs import LEAST_CHEST, LEAST_LUNG
 from lunglens.decide.scan_rules import ScanRule
 from lunglens.decide.vote import vote_logits, vote_ruling
 from lunglens.errors import ReadError
-from lunglens.isolation import Workers
+from lunglens.measure.completeness import missing_parts
+from lunglens.measure.lungs import LEAST_CHEST, LEAST_LUNG
 from lunglens.models.folder import ModelFolder
 from lunglens.models.map_method import MapMethod
 from lunglens.models.members import open_members
 from lunglens.models.spec import ModelSpec
+from lunglens.ood.input_check import Checker
 from lunglens.result import Evidence, Result, Vote
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import result_for, unscored
 from lunglens.screening.images import NOT_A_NUMBER, Heatmaps, labels_to_map
-from lunglens.screening.refusal import judge_for
 from lunglens.screening.scan_inputs import ScanReader
 from lunglens.screening.scan_models import READINGS, Reading
 from lunglens.study import Study
+from lunglens.system.workers import Workers
 
 # The papers read the middle of a scan and assume that it is the middle of the chest.
 MOST_OFF_LUNG = 0.25  # of the slices read
 NO_LUNGS = "No lungs were found in the slices read; the model is for axial CT of the chest."
-GUARDED_SLICES = 5
+CHECKED_SLICES = 5
 UNLIKE_SCAN = (
     "This does not look like the chest CT scans that the model is for. It may be another body "
     "part, plane or window, or turned."
@@ -76,7 +76,7 @@ def answer_scan(
     heatmaps: Heatmaps,
     map_method: MapMethod | None,
     *,
-    guard: bool,
+    checks_input: bool,
 ) -> Result:
     """Decode the slices that the model asks for, score them, and explain the answer."""
     networks, ref = model.networks, model.engine.folder.ref
@@ -89,7 +89,7 @@ def answer_scan(
     )
     try:
         scored = _scored(model, reader)
-        if guard and (refusal := _refusal(networks[0].folder, reader)):
+        if checks_input and (refusal := _refusal(networks[0].folder, reader)):
             return unscored(study, "refused", refusal, ref)
         decision = scored.decision([*study.missing, *missing_parts(study, reader.sections)])
     except (ReadError, FloatingPointError) as error:
@@ -118,11 +118,12 @@ def answer_scan(
 
 def _refusal(network: ModelFolder, reader: ScanReader) -> str | None:
     """Refuse a scan without lungs, or one whose best slices a slice model would each refuse."""
-    best = sorted(reader.slices.values(), key=lambda each: -each.lung_share)[:GUARDED_SLICES]
+    best = sorted(reader.slices.values(), key=lambda each: -each.lung_share)[:CHECKED_SLICES]
     if best[0].lung_share < LEAST_CHEST:
         return NO_LUNGS
+    checker = Checker(network.spec.kind, network.detector_file)
     images = (each.inputs[network.spec.preprocessing].prepared.pixels for each in best)
-    return UNLIKE_SCAN if all(each.refusal for each in map(judge_for(network), images)) else None
+    return UNLIKE_SCAN if all(checker(image).refusal for image in images) else None
 
 
 def _scored(model: ScanModel, reader: ScanReader) -> Scored:

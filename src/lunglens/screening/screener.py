@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import NamedTuple, Self, cast
 
 from lunglens.errors import LungLensError
-from lunglens.isolation import Workers
 from lunglens.models.folder import ModelFolder, open_model
 from lunglens.models.map_method import MapMethod
-from lunglens.pipelining import NO_WORK, in_order
+from lunglens.ood.input_check import Checker, too_young
 from lunglens.result import Result
 from lunglens.runtime.engine import Engine
 from lunglens.screening.answers import unscored
 from lunglens.screening.decoders import start_decoders
 from lunglens.screening.images import Heatmaps, answer_images, load_graphs
 from lunglens.screening.inputs import ImageJob, Input, run_job
-from lunglens.screening.refusal import judge_for, too_young
 from lunglens.screening.scans import ScanModel, answer_scan
 from lunglens.study import Kind, Rejected, Study
+from lunglens.system.lookahead import NO_WORK, in_order
+from lunglens.system.workers import Workers
 
 KIND_WORDS = {"xray": "an X-ray", "ct-slice": "a single CT slice", "ct-scan": "a CT scan"}
 
@@ -45,7 +45,7 @@ class Screener:
         workers: Workers | int | None = None,
         guard: bool = True,
     ) -> None:
-        self._heatmaps, self._map_method, self._guard = heatmaps, map_method, guard
+        self._heatmaps, self._map_method, self._checks_input = heatmaps, map_method, guard
         self._engines: dict[str, Engine] = {}
         self._scan_models: dict[Engine, ScanModel] = {}
         self._opening = threading.Lock()
@@ -101,7 +101,7 @@ class Screener:
         if study.kind != spec.kind and (study.kind, spec.kind) != ("ct-scan", "ct-slice"):
             reason = f"This is {KIND_WORDS[study.kind]}; the model is for {KIND_WORDS[spec.kind]}."
             return unscored(study, "refused", reason, engine.folder.ref)
-        if self._guard and (child := too_young(study, spec.card)):
+        if self._checks_input and (child := too_young(study, spec.card.youngest_age_years)):
             return unscored(study, "refused", child, engine.folder.ref)
         return Routed(study, engine)
 
@@ -110,7 +110,9 @@ class Screener:
             if engine not in self._scan_models:
                 self._scan_models[engine] = ScanModel(engine)
         model, method = self._scan_models[engine], self._map_method
-        return answer_scan(model, study, self.workers, heatmaps, method, guard=self._guard)
+        return answer_scan(
+            model, study, self.workers, heatmaps, method, checks_input=self._checks_input
+        )
 
     def _screen_images(
         self, routed: Iterable[Routed | Result], heatmaps: Heatmaps, *, whole: bool
@@ -121,8 +123,12 @@ class Screener:
             if isinstance(item, Result):
                 return NO_WORK
             folder = item.engine.folder
-            judge = judge_for(folder) if self._guard else None
-            job = ImageJob(item.study, folder.spec.preprocessing, heatmaps != "none", judge, whole)
+            checker = (
+                Checker(folder.spec.kind, folder.detector_file) if self._checks_input else None
+            )
+            job = ImageJob(
+                item.study, folder.spec.preprocessing, heatmaps != "none", checker, whole
+            )
             decoding = self.workers.submit(run_job, job)
             load_graphs(item.engine, heatmaps, self._map_method)
             return decoding

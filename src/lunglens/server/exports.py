@@ -16,10 +16,10 @@ from lunglens.read import open_files
 from lunglens.read.files import CHUNK_BYTES
 from lunglens.read.walking import IMAGE_SUFFIX
 from lunglens.reports.overlay import heatmap_png
-from lunglens.server.images import FROM_DISK
 from lunglens.server.patients import Pseudonyms
 from lunglens.server.refusals import Refusal
-from lunglens.server.worklist import Kept, Worklist
+from lunglens.server.store.images import FROM_DISK
+from lunglens.server.store.worklist import Kept, Worklist
 
 Entries: TypeAlias = Iterable[tuple[str, bytes | Path]]
 

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lunglens.errors import LungLensError
-from lunglens.isolation import Workers
 from lunglens.read import find_studies
 from lunglens.read.files import failed, short_id
 from lunglens.result import Result
 from lunglens.screening import Screener
 from lunglens.screening.answers import unscored
-from lunglens.server.images import as_sent
-from lunglens.server.jobs import MOST_QUICK_FILES, Job, Lane, Queue
 from lunglens.server.log import log, log_failure
 from lunglens.server.metrics import Metrics
-from lunglens.server.worklist import Worklist
+from lunglens.server.store.images import as_sent
+from lunglens.server.store.jobs import MOST_QUICK_FILES, Job, Lane, Queue
+from lunglens.server.store.worklist import Worklist
 from lunglens.study import LeftOut, Rejected, Study
+from lunglens.system.workers import Workers
 
 JOBS_AT_ONCE: dict[Lane, int] = {"quick": 8, "long": 1}
 LOOK_EVERY_S = 0.25  # for a series that has gone quiet

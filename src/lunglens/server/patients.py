@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from lunglens.read import open_files
-from lunglens.read.dicom_file import parse, text
-from lunglens.read.dicom_identity import Person, person_of, stated_years
+from lunglens.read.dicom.file import parse, text
+from lunglens.read.dicom.identity import Person, person_of, stated_years
 from lunglens.read.sources import header_of
 
 # What anonymisers write for everybody. With a number in it, as in ANON17, it is somebody's.

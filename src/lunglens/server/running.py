@@ -7,7 +7,7 @@ import sys
 import uvicorn
 
 from lunglens.errors import UsageError
-from lunglens.server.api import create_app
+from lunglens.server.http.api import create_app
 from lunglens.server.log import log, start_logging
 from lunglens.server.service import STOP_WITHIN_S, Service
 from lunglens.server.settings import Settings

@@ -14,19 +14,19 @@ from lunglens.read import find_studies
 from lunglens.read.sources import on_disk
 from lunglens.result import Result
 from lunglens.screening import Screener
-from lunglens.server.database import Database
-from lunglens.server.images import Images
-from lunglens.server.intake import Intake
-from lunglens.server.jobs import Lane, Queue
+from lunglens.server.dicom.intake import Intake
+from lunglens.server.dicom.node import Node
+from lunglens.server.dicom.sender import Sender
+from lunglens.server.dicom.transfers import Transfers
 from lunglens.server.lanes import Runner
 from lunglens.server.log import log_failure
 from lunglens.server.metrics import Metrics
-from lunglens.server.node import Node
 from lunglens.server.refusals import Refusal
-from lunglens.server.sender import Sender
 from lunglens.server.settings import MEGABYTE, SECONDS_A_DAY, Settings
-from lunglens.server.transfers import Transfers
-from lunglens.server.worklist import Worklist
+from lunglens.server.store.database import Database
+from lunglens.server.store.images import Images
+from lunglens.server.store.jobs import Lane, Queue
+from lunglens.server.store.worklist import Worklist
 from lunglens.study import Study
 
 # In the quick lane one thread reads and stores while the other runs the network.

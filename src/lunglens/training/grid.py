@@ -10,18 +10,18 @@ from pydantic import Field
 
 from lunglens.datasets.fingerprint import digest, hashing_once
 from lunglens.errors import DataError, UsageError
-from lunglens.evaluation.cross_validation import cross_validate
-from lunglens.evaluation.key_metrics import against_rest, key_metrics
+from lunglens.evaluation.calibration.cross_validation import cross_validate
 from lunglens.evaluation.predictions import Predictions
+from lunglens.evaluation.results.key_metrics import against_rest, key_metrics
 from lunglens.metrics import Estimate, share
 from lunglens.models.spec import Strict
-from lunglens.progress import say
-from lunglens.spreadsheet import spreadsheet_text
-from lunglens.training import run_folder
-from lunglens.training.recipe import Recipe
-from lunglens.training.recipe_files import load_recipe, read_toml, validated
+from lunglens.system.progress import say
+from lunglens.system.spreadsheet import spreadsheet_text
+from lunglens.training.recipes.loading import load_recipe, read_toml, validated
+from lunglens.training.recipes.schema import Recipe
+from lunglens.training.recipes.shipped import GRIDS, locate
 from lunglens.training.run import Scores, fit
-from lunglens.training.shipped import GRIDS, locate
+from lunglens.training.runs import run_folder
 
 SHOWN = ("Accuracy", "Macro F1", "AUROC")  # the forced choice; a grid's models are not calibrated
 

@@ -15,12 +15,17 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from lunglens.errors import DataError, UsageError
-from lunglens.progress import say, with_progress
-from lunglens.training.checkpoints import StageState, Validation, load_checkpoint, save_checkpoint
+from lunglens.system.progress import say, with_progress
+from lunglens.training.data.sampling import Sampler
 from lunglens.training.optimising import learning_rate, make_optimiser, training_mode
-from lunglens.training.recipe import Hardware, Recipe
-from lunglens.training.sampling import Sampler
-from lunglens.training.task import Batch, Outputs, Task
+from lunglens.training.recipes.schema import Hardware, Recipe
+from lunglens.training.runs.checkpoints import (
+    StageState,
+    Validation,
+    load_checkpoint,
+    save_checkpoint,
+)
+from lunglens.training.tasks.task import Batch, Outputs, Task
 
 
 @cache  # processes start once, however many folds they train

@@ -6,8 +6,8 @@ from timm.scheduler import CosineLRScheduler, StepLRScheduler
 from torch import nn
 
 from lunglens.errors import UsageError
-from lunglens.training.recipe import Stage
-from lunglens.training.task import Task
+from lunglens.training.recipes.schema import Stage
+from lunglens.training.tasks.task import Task
 
 STEP_FACTOR = 0.1
 

@@ -11,22 +11,23 @@ from lunglens.datasets import Split, label_mask, write_manifest
 from lunglens.datasets.fingerprint import digest, hashing_once
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation import predictions
-from lunglens.evaluation.cross_validation import calibrated, cross_validate
+from lunglens.evaluation.calibration.cross_validation import calibrated, cross_validate
 from lunglens.evaluation.predictions import Predictions
 from lunglens.labels import LabelSchema, canonical_label, class_names, propose_schema
 from lunglens.models.folder import ModelFolder
 from lunglens.models.map_method import MapMethod
-from lunglens.progress import say
-from lunglens.training import ensemble, migration, run_folder
-from lunglens.training.curves import write_curves
-from lunglens.training.data import Row, TrainingSet, assign_splits, gather, of_source
-from lunglens.training.export import write_fold_model, write_model
-from lunglens.training.image_learner import ImageLearner
-from lunglens.training.lineage import is_new_source, pretrained_identity
+from lunglens.system.progress import say
+from lunglens.training.data.examples import Row, TrainingSet, assign_splits, gather, of_source
+from lunglens.training.data.lineage import is_new_source, pretrained_identity
+from lunglens.training.export import ensemble
+from lunglens.training.export.model import write_fold_model, write_model
 from lunglens.training.loop import StageRun, launch, predict
-from lunglens.training.recipe import Recipe
-from lunglens.training.scan_learners import AdleastLearner, CcatLearner
-from lunglens.training.task import Learner, Outputs, Task
+from lunglens.training.recipes.schema import Recipe
+from lunglens.training.runs import migration, run_folder
+from lunglens.training.runs.curves import write_curves
+from lunglens.training.tasks.image_learner import ImageLearner
+from lunglens.training.tasks.scan_learners import AdleastLearner, CcatLearner
+from lunglens.training.tasks.task import Learner, Outputs, Task
 
 LEARNERS: dict[str, type[Learner]] = {
     "xvitcos": ImageLearner,

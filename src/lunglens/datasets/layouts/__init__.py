@@ -1,0 +1,1 @@
+"""Class folders, and public data sets as they are downloaded."""

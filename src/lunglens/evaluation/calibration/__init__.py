@@ -1,0 +1,1 @@
+"""Calibrating a model on held-out studies, or from cross-validation."""

@@ -1,0 +1,301 @@
+"""Everything that is measured on a set of predictions; the schema of metrics.json."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import get_args
+
+import numpy as np
+from pydantic import BaseModel
+from sklearn.metrics import average_precision_score
+
+from lunglens import metrics
+from lunglens.evaluation.predictions import Answer, Predictions
+from lunglens.evaluation.results.heatmaps import MapMetrics
+from lunglens.evaluation.results.key_metrics import (
+    against_rest,
+    key_differences,
+    key_metrics,
+    main_contrasts,
+    pairs,
+)
+from lunglens.evaluation.results.subgroups import Subgroup
+from lunglens.evaluation.results.triage import TriageMetrics
+from lunglens.metrics import NO_ANSWER, ClassMetric, Estimate, Flags, Floats, any_class, is_right
+from lunglens.result import Status
+
+FORMAT_VERSION = 2
+RELIABILITY_BINS = 10
+WORST_MISTAKES = 12
+
+
+class Confusion(BaseModel):
+    """Rows are the truth: the classes, then any partial labels."""
+
+    rows: list[str]
+    columns: list[str]
+    matrix: list[list[int]]
+    no_answer: list[int]
+
+
+class ForcedChoice(BaseModel):
+    count: int
+    accuracy: Estimate | None
+    precision: ClassMetric
+    recall: ClassMetric
+    f1: ClassMetric
+    specificity: ClassMetric
+    npv: ClassMetric
+    confusion: Confusion
+    auroc: dict[str, Estimate]
+    average_precision: dict[str, float]
+
+
+class Abstention(BaseModel):
+    answers: dict[str, dict[str, int]]  # for each true label, how often each answer was given
+    coverage: dict[str, Estimate]  # how often each true label stayed possible, where screened
+    decided_only: ForcedChoice | None
+
+
+class PairWithinSources(BaseModel):
+    pair: str
+    auroc: Estimate | None  # None if no source holds both
+    patients: tuple[int, int] = (0, 0)
+    sources: list[str] = []
+
+
+class Reliability(BaseModel):
+    calibration_error: float  # of the top probability, over bins of equal width
+    brier_score: Estimate | None
+
+
+class PredictiveValues(BaseModel):
+    condition: str
+    rule: str
+    positive: Estimate | None
+    negative: Estimate | None
+
+
+class Mistake(BaseModel):
+    path: str
+    label: str
+    most_likely: str
+    possible: list[str]
+    scores: dict[str, float]
+
+
+class Comparison(BaseModel):
+    other: str
+    key_figures: dict[str, Estimate]  # the other's
+    differences: dict[str, Estimate]  # this model's minus the other's
+    only_this_right: int
+    only_other_right: int
+
+
+class Overlap(BaseModel):
+    """Studies that the model has met before; None where it keeps no record."""
+
+    training: int | None = None
+    same_patient_as_training: int | None = None
+    calibration: int | None = None
+
+
+class Evaluation(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model: str
+    model_sha256: str | None
+    data: str
+    split: str
+    labels: list[str]
+    studies: int
+    patients: int
+    statuses: dict[str, int]
+    warnings: list[str]
+    overlap: Overlap
+    key_figures: dict[str, Estimate]
+    triage: TriageMetrics | None = None  # None unless some labels are findings and some are not
+    by_image: ForcedChoice
+    by_patient: ForcedChoice
+    with_abstention: Abstention
+    within_sources: list[PairWithinSources]
+    calibration: Reliability | None
+    prevalence: float
+    predictive_values: list[PredictiveValues]
+    subgroups: dict[str, list[Subgroup]]
+    other_findings: dict[str, int]  # answers for `other`, if the model has no class for it
+    not_screened: dict[str, str]  # each refused or unreadable file, and why
+    worst_mistakes: list[Mistake]
+    heatmaps: dict[str, MapMetrics]
+    comparison: Comparison | None
+
+
+def count_statuses(predictions: Predictions) -> dict[str, int]:
+    return {status: int((predictions.status == status).sum()) for status in get_args(Status)}
+
+
+def count_answers(answers: Sequence[Answer]) -> dict[str, int]:
+    return dict(Counter(" or ".join(each.possible) or each.status for each in answers))
+
+
+def forced_choice(predictions: Predictions) -> ForcedChoice:
+    """Return the papers' metrics. A study without an answer counts as a miss."""
+    truth, forced, patients = predictions.truth, predictions.forced, predictions.patients
+    each_class = [against_rest(predictions, label) for label in predictions.labels]
+    contrasts = {each.name: each for each in (*main_contrasts(predictions), *each_class)}
+    areas = {name: each.auroc(predictions) for name, each in contrasts.items()}
+    names, rows = _true_names(predictions)
+    return ForcedChoice(
+        count=len(truth),
+        accuracy=metrics.accuracy(truth, forced, patients),
+        **metrics.class_metrics(truth, forced, patients, predictions.labels, names),
+        confusion=_confusion(predictions, names, rows),
+        auroc={name: area for name, area in areas.items() if area},
+        average_precision={
+            name: average_precision_score(each.first[each.among], each.scores[each.among])
+            for name, each in contrasts.items()
+            if areas[name]
+        },
+    )
+
+
+def _true_names(predictions: Predictions) -> tuple[list[str], list[str]]:
+    """Return each study's truth in the model's words, and the distinct names in their order."""
+    labels, masks = predictions.labels, list(map(bytes, predictions.truth))
+    # Spellings that allow the same classes, such as `negative` and `non-covid`, share a name.
+    spelled = sorted(
+        {(str(each.label), mask) for each, mask in zip(predictions.examples, masks, strict=True)}
+    )
+    name_of = {mask: name for name, mask in spelled}
+    name_of |= zip(map(bytes, np.eye(len(labels), dtype=bool)), labels, strict=True)
+    names = [name_of[mask] for mask in masks]
+    return names, [*labels, *sorted(set(names).difference(labels))]
+
+
+def _confusion(predictions: Predictions, names: list[str], rows: list[str]) -> Confusion:
+    cells = Counter(zip(names, predictions.forced.tolist(), strict=True))
+    return Confusion(
+        rows=rows,
+        columns=predictions.labels,
+        matrix=[[cells[row, column] for column in range(len(predictions.labels))] for row in rows],
+        no_answer=[cells[row, NO_ANSWER] for row in rows],
+    )
+
+
+def abstention(predictions: Predictions) -> Abstention:
+    names, rows = _true_names(predictions)
+    answers, coverage = {}, {}
+    for row in rows:
+        here = np.array(names) == row
+        if here.any():
+            answers[row] = count_answers(predictions.where(np.flatnonzero(here)).answers)
+        here &= predictions.answered
+        if share := metrics.share(predictions.truth_kept[here], predictions.patients[here]):
+            coverage[row] = share
+    decided = predictions.where(np.flatnonzero(predictions.status == "decided"))
+    return Abstention(
+        answers=answers,
+        coverage=coverage,
+        decided_only=forced_choice(decided) if decided.examples else None,
+    )
+
+
+def within_sources(predictions: Predictions) -> list[PairWithinSources]:
+    """Return each pair of labels' AUROC with nothing gained from telling the sources apart."""
+    found = []
+    for pair in pairs(predictions):
+        among = pair.among
+        if not (pair.first[among].any() and pair.second[among].any()):
+            continue
+        area = metrics.auroc_within_sources(
+            pair.first[among],
+            pair.scores[among],
+            predictions.patients[among],
+            predictions.sources[among],
+        )
+        found.append(
+            PairWithinSources(pair=pair.name, **(area._asdict() if area else {"auroc": None}))
+        )
+    return found
+
+
+def with_probabilities(predictions: Predictions) -> Flags:
+    """Return the studies with true probabilities; none if any has scores of another kind."""
+    real = np.array([answer.are_probabilities for answer in predictions.answers])
+    return real & np.array_equal(real, predictions.scored)
+
+
+def reliability(predictions: Predictions) -> Reliability | None:
+    """A partial label is scored on the sum of its classes' probabilities."""
+    if not (among := with_probabilities(predictions)).any():
+        return None
+    scores, truth = predictions.scores[among], predictions.truth[among]
+    given = (scores * truth).sum(axis=1)
+    merged = np.where(truth, given[:, None], scores)
+    top, right = merged.max(axis=1), is_right(truth, merged.argmax(axis=1))
+    errors = (1 - given) ** 2 + (scores**2 * ~truth).sum(axis=1)
+    return Reliability(
+        calibration_error=np.abs(np.bincount(probability_bins(top), top - right)).sum() / len(top),
+        brier_score=metrics.mean(errors, predictions.patients[among], (0, 2)),
+    )
+
+
+def probability_bins(probabilities: Floats) -> metrics.Indices:
+    return np.minimum(probabilities * RELIABILITY_BINS, RELIABILITY_BINS - 1).astype(np.intp)
+
+
+def predictive_values(predictions: Predictions, prevalence: float) -> list[PredictiveValues]:
+    """Return what a yes and a no would be worth where the condition has this prevalence."""
+    labels, left, forced = predictions.labels, predictions.left, predictions.forced
+    findings, patients = predictions.schema.is_finding, predictions.patients
+    conditions = {label: np.array(labels) == label for label in np.compress(findings, labels)}
+    if 1 < findings.sum() < len(labels):
+        conditions = {"ill": findings, **conditions}
+    values = []
+    for condition, columns in conditions.items():
+        has, lacks = predictions.sides(columns)
+        if not (has.any() and lacks.any()):
+            continue
+        named = np.isin(forced, np.flatnonzero(columns))
+        rules = {"forced choice": (named, ~named & (forced != NO_ANSWER))}
+        if (predictions.status == "uncertain").any():
+            rules["with abstention"] = (~any_class(left[:, ~columns]), ~any_class(left[:, columns]))
+        values += [
+            PredictiveValues(
+                condition=condition,
+                rule=rule,
+                positive=metrics.predictive_value(yes, has, lacks, prevalence, patients),
+                negative=metrics.predictive_value(no, lacks, has, 1 - prevalence, patients),
+            )
+            for rule, (yes, no) in rules.items()
+        ]
+    return values
+
+
+def worst_mistakes(predictions: Predictions) -> list[int]:
+    """Return the wrong forced choices that ruled the truth out or gave it least, worst first."""
+    truth = predictions.truth
+    wrong = np.flatnonzero(~is_right(truth, predictions.forced) & (predictions.forced != NO_ANSWER))
+    kept = predictions.truth_kept[wrong]
+    given = (predictions.scores * truth).sum(axis=1)[wrong]
+    return wrong[np.lexsort((given, kept))][:WORST_MISTAKES].tolist()
+
+
+def mistake(predictions: Predictions, position: int) -> Mistake:
+    example, answer = predictions.examples[position], predictions.answers[position]
+    return Mistake(
+        path=str(example.path),
+        label=str(example.label),
+        most_likely=str(answer.most_likely),
+        possible=list(answer.possible),
+        scores=dict(zip(predictions.labels, answer.scores or (), strict=False)),
+    )
+
+
+def compare(own: Predictions, other: Predictions) -> Comparison:
+    own_right, other_right = (is_right(each.truth, each.forced) for each in (own, other))
+    return Comparison(
+        other=other.name,
+        key_figures=key_metrics(other),
+        differences=key_differences(own, other),
+        only_this_right=int((own_right & ~other_right).sum()),
+        only_other_right=int((other_right & ~own_right).sum()),
+    )

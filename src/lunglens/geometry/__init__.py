@@ -1,0 +1,1 @@
+"""Where pixels lie, in the patient and in their picture, and the way back."""

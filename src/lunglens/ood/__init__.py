@@ -1,0 +1,1 @@
+"""The out-of-distribution (OOD) detector: its fit, its file and the input check."""

@@ -1,0 +1,105 @@
+"""What a model must not score, where the headers have not already said so."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lunglens.measure.lungs import LEAST_LUNG, lung_share
+from lunglens.ood.detector import Detector
+from lunglens.ood.features import AS_IT_LIES, POSES, Pose
+from lunglens.ood.file import DetectorFile
+from lunglens.preprocess import Grey
+from lunglens.read.pictures.modality import look_of
+from lunglens.study import Kind, Study
+
+BLANK_GREYS = 3  # compression alone spreads a plain grey this far
+NOISE_LAG, NOISE_CORRELATION = 4, 0.15  # rows this far apart are alike in any anatomy
+# Eight poses are eight chances for a wrong image to pass, so a changed one must pass clearly.
+RIGHTING_MARGIN = 8
+SURE_MARGIN = 10  # an image that passes by less gets a second opinion
+# A slice that passes by less must show more lung than a brain's ventricles can pass for.
+BARE_MARGIN, PLAIN_LUNG = 3, 0.06
+
+BLANK = "The image is blank."
+NOISE = "The image shows noise, not anatomy."
+NO_LUNG = "This slice shows no lung; the model is for axial CT of the chest."
+UNLIKE_XRAY = (
+    "This does not look like the chest X-rays that the model is for. It may be another view "
+    "(such as a lateral), another body part, another kind of image, or turned."
+)
+UNLIKE_SLICE = (
+    "This does not look like the chest CT slices that the model is for. It may be another "
+    "body part, plane or window, another kind of image, or turned."
+)
+LYING = {1: "turned clockwise on its side", 2: "upside down", 3: "turned anticlockwise on its side"}
+
+
+class InputCheck(NamedTuple):
+    refusal: str | None = None
+    pose: Pose = AS_IT_LIES
+
+    @property
+    def notes(self) -> list[str]:
+        faults = ["inverted (bone dark)"] if self.pose.invert else []
+        faults += [LYING[self.pose.quarter_turns]] if self.pose.quarter_turns else []
+        note = (
+            f"The image is {' and '.join(faults)}. It was put right for scoring; "
+            "the picture and its heatmap are shown as the file has it."
+        )
+        return [note] if faults else []
+
+
+class Checker(NamedTuple):
+    """Checks one prepared X-ray or CT slice. It is small enough to send to a worker."""
+
+    kind: Kind
+    detector: DetectorFile | None
+
+    def __call__(self, pixels: Grey) -> InputCheck:
+        if np.ptp(pixels) <= BLANK_GREYS:
+            return InputCheck(BLANK)
+        if self.detector is None:
+            return InputCheck()
+        check = (check_xray if self.kind == "xray" else check_slice)(self.detector.read(), pixels)
+        return InputCheck(NOISE) if check.refusal and _is_noise(pixels) else check
+
+
+def too_young(study: Study, youngest: float | None) -> str | None:
+    """Return the reason to refuse a patient known to be younger than the model is for."""
+    age = study.origin.age_years if study.origin else None
+    if age is None or youngest is None or age >= youngest:
+        return None
+    return f"The patient is a child under {youngest:g}; the model is for that age and above."
+
+
+def check_xray(detector: Detector, pixels: Grey) -> InputCheck:
+    """An X-ray is scored only in its likeliest pose."""
+    margins = detector.margins(pixels)
+    pose, margin = POSES[margins.argmax()], margins.max()
+    if margin < (0 if pose == AS_IT_LIES else RIGHTING_MARGIN):
+        return InputCheck(UNLIKE_XRAY)
+    if margin < SURE_MARGIN and _is_ct(pose.applied(pixels)):
+        return InputCheck(UNLIKE_XRAY)
+    return InputCheck(pose=pose)
+
+
+def check_slice(detector: Detector, pixels: Grey) -> InputCheck:
+    """A slice is never put right, as a turned X-ray can pass for one."""
+    margin = detector.margins(pixels)[0]
+    if margin < 0 or (margin < SURE_MARGIN and _is_ct(pixels) is False):
+        return InputCheck(UNLIKE_SLICE)
+    # Chest scans run on into the belly, so a model's own slices include some that resemble a head.
+    least_lung = PLAIN_LUNG if margin < BARE_MARGIN else LEAST_LUNG
+    if margin < SURE_MARGIN and lung_share(pixels) < least_lung:
+        return InputCheck(NO_LUNG)
+    return InputCheck()
+
+
+def _is_ct(pixels: Grey) -> bool | None:
+    """Both show two dark lungs in a bright body, so texture tells them apart better than layout."""
+    return look_of(np.divide(pixels, 255, dtype=np.float32)).is_ct
+
+
+def _is_noise(pixels: Grey) -> bool:
+    greys = pixels - pixels.mean()
+    return bool((greys[NOISE_LAG:] * greys[:-NOISE_LAG]).mean() < NOISE_CORRELATION * greys.var())

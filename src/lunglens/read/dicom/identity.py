@@ -1,0 +1,71 @@
+"""Whether two DICOM headers can be of one person. Anonymised exports reuse ids and UIDs."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from lunglens.read.dicom.file import readings, text
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+YEARS_PER_UNIT = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1, "": 1}
+KEYWORDS = (
+    *("PatientName", "PatientID", "IssuerOfPatientID"),
+    *("PatientBirthDate", "PatientSex", "PatientAge"),
+)
+SEXES = {"M": "M", "F": "F", "W": "F", "O": "O"}  # by first letter; anything else is unknown
+LOST_LETTER = re.compile("[?\ufffd]")
+
+
+@dataclass(frozen=True, slots=True, repr=False)  # no repr, so that it cannot reach a log
+class Person:
+    """What a header says of its patient. A blank contradicts nothing."""
+
+    facts: tuple[str, ...]  # id, its issuer, birth date, sex and age
+    names: frozenset[frozenset[str]]  # the words of the name, in each way to read it
+
+    def can_be(self, other: "Person") -> bool:
+        """Say whether all agrees that both state. For one examination only, as age changes."""
+        if any(a and b and a != b for a, b in zip(self.facts, other.facts, strict=True)):
+            return False
+        return not (self.names and other.names) or any(
+            _is_one_name(a, b) for a in self.names for b in other.names
+        )
+
+
+def person_of(dataset: "Dataset") -> Person:
+    return _person(*(text(dataset, keyword) for keyword in KEYWORDS))
+
+
+def stated_years(age: str) -> float:
+    """Return a Patient's Age in years, or 0 if it is blank or malformed."""
+    stated = re.fullmatch(r"(\d+) ?([DWMY]?)", age.upper())
+    return int(stated[1]) * YEARS_PER_UNIT[stated[2]] if stated else 0.0
+
+
+@lru_cache(maxsize=256)
+def _person(name: str, patient_id: str, issuer: str, born: str, sex: str, age: str) -> Person:
+    years = stated_years(age)
+    facts = (
+        patient_id.casefold(),
+        issuer.casefold(),
+        re.sub(r"\D", "", born)[:8].lstrip("0"),
+        SEXES.get(sex[:1].upper(), ""),
+        f"{int(years)}Y" if years >= 1 else f"{round(12 * years)}M" if years else "",
+    )
+    # A name may come in up to three scripts, parted by "=".
+    names = (_words(script) for reading in readings(name) for script in reading.split("="))
+    return Person(facts, frozenset(filter(None, names)))
+
+
+def _words(name: str) -> frozenset[str]:
+    name = re.sub(r"(?<=[aou])e|['\u2019]", "", name)  # Müller is also written Mueller
+    words = re.findall(r"\d+|(?:[^\W\d_]|[?\ufffd])+", name)
+    return frozenset(word for word in words if not LOST_LETTER.search(word))
+
+
+def _is_one_name(first: frozenset[str], second: frozenset[str]) -> bool:
+    """A title or a middle name may be left off, but ANON 2 is not ANON."""
+    return (first <= second or second <= first) and not any(map(str.isdigit, first ^ second))

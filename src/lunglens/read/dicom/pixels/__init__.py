@@ -1,0 +1,1 @@
+"""Decoding DICOM pixel data."""

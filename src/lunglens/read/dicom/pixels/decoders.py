@@ -1,0 +1,83 @@
+"""The picklable decoders of DICOM studies."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from lunglens.geometry.volume import Reorientation
+from lunglens.read.dicom.pixels.values import ct_pixels, xray_pixels
+from lunglens.read.files import File, reading
+from lunglens.read.pixels.lut import spelled_out
+from lunglens.study import Decoded, Pixels, Units
+
+
+@dataclass(frozen=True)
+class XrayDecoder:
+    file: File
+
+    def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
+        for _ in indices:
+            values, _shape, codes, _film = self.decoded(None)
+            yield spelled_out(values, codes)
+
+    def decoded(self, least_side: int | None) -> Decoded:
+        with reading(self.file.name):
+            return xray_pixels(self.file, least_side)
+
+
+@dataclass(frozen=True)
+class CtDecoder:
+    """Decodes frames one by one; `turn` may only turn them within their plane."""
+
+    frames: tuple[tuple[File, int | None], ...]  # the number is None in a single-frame file
+    units: Units
+    turn: Reorientation | None = None
+
+    def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
+        for index in indices:
+            file, number = self.frames[index]
+            with reading(file.name if number is None else f"{file.name} (frame {number + 1})"):
+                pixels = ct_pixels(file, number or 0, self.units, one_of_many=number is not None)
+            yield np.ascontiguousarray(self.turn.apply(pixels[None])[0]) if self.turn else pixels
+
+    def only(self, index: int) -> Self:
+        """Return a decoder of one slice, which is small to send to a worker."""
+        return replace(self, frames=(self.frames[index],))
+
+
+@dataclass(frozen=True)
+class ReslicingDecoder:
+    """Cuts axial slices from coronal or sagittal planes, all of which must be decoded."""
+
+    planes: CtDecoder
+    shape: tuple[int, int]
+    turn: Reorientation
+    # For each row or column of an axial slice, its place among the planes as `turn` orders them.
+    between: tuple[float, ...]
+
+    def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
+        with reading():
+            version = self.planes.frames[0][0].version()
+            volume = self.turn.apply(_volume(self.planes, self.shape, version))
+        axis = self.turn.axes.index(0) - 1
+        before = np.floor(self.between).astype(int)
+        weights = np.expand_dims(np.subtract(self.between, before).astype(np.float32), 1 - axis)
+        for index in indices:
+            image = np.array(volume[index])
+            near, far = image.take(before, axis), image.take(before + 1, axis, mode="clip")
+            yield near + weights * (far - near)
+
+
+@lru_cache(maxsize=1)
+def _volume(planes: CtDecoder, shape: tuple[int, int], version: tuple[int, ...]) -> Pixels:
+    """Decode all planes once, to a private, nameless file: they may not fit in memory."""
+    count = len(planes.frames)
+    with tempfile.TemporaryFile() as store:
+        for plane in planes(range(count)):
+            store.write(plane.tobytes())
+        store.flush()
+        return np.memmap(store, np.float32, "r", shape=(count, *shape))

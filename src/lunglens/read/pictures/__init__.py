@@ -1,0 +1,1 @@
+"""PNG, JPEG, TIFF and the like to studies."""

@@ -1,0 +1,1 @@
+"""From stored values to a study's units, in any format."""

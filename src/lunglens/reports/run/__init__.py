@@ -1,0 +1,1 @@
+"""The output folder and terminal table of a screening run."""

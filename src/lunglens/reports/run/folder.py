@@ -1,0 +1,203 @@
+"""The output folder of a screening run: filled as results come, resumed, never overwritten."""
+
+import hashlib
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO, TypeAlias
+
+from lunglens.errors import LungLensError, UsageError
+from lunglens.models.folder import ModelFolder
+from lunglens.read.walking import RESULTS_MARKER, is_own_output
+from lunglens.reports import table
+from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
+from lunglens.reports.overlay import as_png, overlay
+from lunglens.reports.run import report
+from lunglens.reports.run.journal import Journal
+from lunglens.reports.viewer import telling_view
+from lunglens.result import Evidence, Result
+from lunglens.study import Kind, LeftOut, Rejected, Study
+from lunglens.system.storage import new_folder
+
+Screen: TypeAlias = Callable[[Iterable[Study | Rejected]], Iterator[Result]]
+
+# The reader knows these names too, and skips them.
+JOURNAL = RESULTS_MARKER
+CSV, JSON, REPORT = "results.csv", "results.json", "report.html"
+HEATMAPS, DICOM, EARLIER = "heatmaps", "dicom-results", "earlier"
+OUTPUTS = (CSV, JSON, REPORT, HEATMAPS, report.IMAGES, DICOM)
+WRITERS = min(8, os.cpu_count() or 1)  # threads; Pillow encodes outside the interpreter's lock
+LONGEST_NAME_PART = 24  # characters; two such parts fit any file system's limit
+
+
+class ResultsFolder:
+    """One run's output. With the settings of an interrupted run, it takes that run up again."""
+
+    def __init__(
+        self,
+        path: Path,
+        settings: str,
+        model_for: Callable[[Kind], ModelFolder],
+        *,
+        colour_map: ColourMap = DEFAULT_COLOUR_MAP,
+        dicom: bool = False,
+    ) -> None:
+        self.path, self._colour_map, self._dicom = path, colour_map, dicom
+        self._model_for = model_for
+        settings = f"{settings} {colour_map} {dicom}"
+        self.resumed_count = 0
+        self.earlier: Path | None = None  # where the folder's earlier results now are
+
+        present = [name for name in OUTPUTS if (path / name).exists()]
+        if present and not (path / JOURNAL).exists():
+            raise UsageError(
+                f"{path} already holds {', '.join(present)}, which this run would overwrite. "
+                "Give another folder with --out."
+            )
+        path.mkdir(parents=True, exist_ok=True)
+        self.journal = Journal(path / JOURNAL)
+        run = self.journal.run
+        if run and not run.finished and run.settings == settings and self._has_same_models():
+            self.resumed_count = self.journal.resume()
+            return
+        if run and (present or self.journal.triage_counts()):
+            self.earlier = self._set_aside(present, run.started)
+        self.journal.start(settings)
+
+    def close(self) -> None:
+        self.journal.close()
+
+    def record(
+        self, found: Iterable[Study | Rejected | LeftOut], screen: Screen
+    ) -> Iterator[Result]:
+        """Screen what has no result yet. Yield each result once it is stored, then the resumed."""
+        asked: deque[tuple[str, int]] = deque()
+
+        def unscreened() -> Iterator[Study | Rejected]:
+            for position, study in enumerate(found):
+                if isinstance(study, LeftOut):
+                    self.journal.add_left_out(study)
+                elif not self.journal.keep(stamp := _stamp(study), position):
+                    asked.append((stamp, position))
+                    yield study
+
+        for result in self._with_pictures(screen(unscreened())):
+            self.journal.add(*asked.popleft(), result)
+            yield result
+        self.journal.drop_unmet()
+        yield from self.journal.from_before_resuming()
+
+    def finish(self) -> None:
+        """Write the tables and the report."""
+        journal = self.journal
+        samples = self._samples()
+        labels = table.labels_of(result for result, _ in samples)
+        models = {model.sha256: model for _, model in samples}
+        # The byte order mark is how Excel knows UTF-8.
+        with self._whole(CSV, "utf-8-sig") as file:
+            table.write_csv(journal.in_input_order(), file, labels)
+        with self._whole(JSON) as file:
+            table.write_json(journal.in_input_order(), journal.left_out(), file)
+        with self._whole(REPORT) as file:
+            report.write_report(journal, list(models.values()), self.path, file)
+        journal.mark_finished()
+
+    def _samples(self) -> list[tuple[Result, ModelFolder]]:
+        """Return enough results to know the run's labels, each with today's model for its kind."""
+        samples = {
+            (result.kind, result.probabilities is None): result
+            for result in self.journal.in_input_order()
+            if result.kind and result.model
+        }
+        return [(result, self._model_for(kind)) for (kind, _), result in samples.items()]
+
+    def _has_same_models(self) -> bool:
+        return all(result.model == model.ref for result, model in self._samples())
+
+    def _set_aside(self, names: Iterable[str], started: str) -> Path:
+        earlier = new_folder(self.path / EARLIER / started[:19].replace(":", ""))
+        self.journal.copy_to(earlier / JOURNAL)  # so that an interrupted run can resume there
+        self.journal.mark_finished()
+        for name in names:
+            self._move_own(self.path / name, earlier / name)
+        return earlier
+
+    def _move_own(self, path: Path, to: Path) -> None:
+        """Move a file, or a folder without what the user has put in it."""
+        inside = list(path.iterdir()) if path.is_dir() else []
+        own = [file for file in inside if is_own_output(file, os.path.exists)]
+        if len(own) == len(inside):
+            path.rename(to)
+            return
+        for file in own:
+            to.mkdir(exist_ok=True)
+            file.rename(to / file.name)
+
+    def _with_pictures(self, results: Iterable[Result]) -> Iterator[Result]:
+        writing: deque[Future[Result]] = deque()
+        with ThreadPoolExecutor(WRITERS) as writers:
+            for result in results:
+                if not (writing or result.evidence.views or self._dicom):
+                    yield result
+                    continue
+                writing.append(writers.submit(self._write_pictures, result))
+                while writing and (writing[0].done() or len(writing) > WRITERS):
+                    yield writing.popleft().result()
+            yield from (future.result() for future in writing)
+
+    def _write_pictures(self, result: Result) -> Result:
+        heatmaps, notes = [], list(result.notes)
+        if result.evidence.views:
+            report.write_images(result, self.path, self._colour_map)
+        if view := telling_view(result):
+            (self.path / HEATMAPS).mkdir(exist_ok=True)
+            stem = f"{HEATMAPS}/{_name_part(Path(result.source).stem)}-{result.id}"
+            for label in view.maps:
+                heatmaps.append(f"{stem}-{_name_part(label)}.png")
+                picture = overlay(result, view, label, self._colour_map)
+                (self.path / heatmaps[-1]).write_bytes(as_png(picture))
+        if self._dicom:
+            from lunglens.reports.dicom import write_dicom  # highdicom is slow to import
+
+            (self.path / DICOM).mkdir(exist_ok=True)
+            try:
+                write_dicom(result, self.path / DICOM)
+            except LungLensError as error:
+                notes.append(f"No DICOM results were written: {error}")
+        heatmap = heatmaps[0] if heatmaps else None
+        return result.model_copy(
+            update={"heatmap": heatmap, "notes": notes, "evidence": Evidence()}
+        )
+
+    @contextmanager
+    def _whole(self, name: str, encoding: str = "utf-8") -> Iterator[TextIO]:
+        draft = self.path / f".{name}.partial"
+        with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / name)
+
+
+def _name_part(text: str) -> str:
+    return re.sub(r"[^\w-]+", "_", text)[:LONGEST_NAME_PART].strip("_-") or "study"
+
+
+def _stamp(study: Study | Rejected) -> str:
+    """Return a key that changes when the study's files do."""
+    files = study.files if isinstance(study, Study) else (study.source,)
+    state = (study.id, study.source, len(files), [*map(_size_and_time, dict.fromkeys(files))])
+    return hashlib.sha256(ascii(state).encode()).hexdigest()[:32]
+
+
+def _size_and_time(file: str) -> tuple[int, int] | None:
+    path = Path(file)
+    for candidate in (path, *path.parents):  # a zip answers for its members
+        if os.path.isfile(candidate):  # noqa: PTH113 (unlike Path.is_file, it never raises)
+            status = candidate.stat()
+            return status.st_size, status.st_mtime_ns
+    return None

@@ -1,0 +1,1 @@
+"""The DICOM node: receiving studies and sending results."""

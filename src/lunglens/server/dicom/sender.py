@@ -1,0 +1,245 @@
+"""Sending results back to the PACS, until it has taken them."""
+
+import json
+import sqlite3
+import threading
+import time
+from io import BytesIO
+
+from pydantic import BaseModel, Field
+from pydicom import Dataset, dcmread, dcmwrite, uid
+from pynetdicom import AE, evt
+from pynetdicom.association import Association
+from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
+
+from lunglens.errors import LungLensError
+from lunglens.pacs.connections import Connections, send_at_once
+from lunglens.server.exports import result_objects
+from lunglens.server.log import log, log_failure
+from lunglens.server.settings import Pacs, Settings
+from lunglens.server.store.database import Database
+from lunglens.server.store.worklist import Worklist
+from lunglens.server.tls import calling_context
+
+FIRST_WAIT_S, LONGEST_WAIT_S = 1, 300
+LOOK_EVERY_S = 0.25
+CONNECT_TIMEOUT_S = 10
+STUDIES_AN_ASSOCIATION = 50
+MOST_REFUSALS = 12  # of one study by a PACS that is up: about 25 minutes of trying
+OUT_OF_RESOURCES = range(0xA700, 0xA800)
+BROKE_OFF = "The PACS broke off."
+LITTLE_ENDIAN = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+
+# A result waits while its series is screened again, since that may replace it.
+DUE = """
+SELECT study, deliveries.attempts, screened_at, job, studies.kind, files
+FROM deliveries JOIN studies ON study = studies.id JOIN jobs ON job = jobs.id
+WHERE deliveries.state = 'waiting' AND deliveries.due_at <= ? AND +jobs.state = 'done'
+"""
+
+
+class PacsStatus(BaseModel):
+    address: str
+    waiting: int
+    failed: int
+    sent: int
+    problem: str | None = Field(description="Why the PACS cannot be sent to at present.")
+    next_try_s: float | None
+
+
+class PacsDown(LungLensError):
+    """The PACS takes nothing at present, whatever the study."""
+
+
+def backoff_s(failures: int) -> float:
+    return min(FIRST_WAIT_S * 2 ** min(failures - 1, 16), LONGEST_WAIT_S)
+
+
+class Sender:
+    """A study's objects always have the same UIDs, so a PACS keeps one copy if it gets two."""
+
+    def __init__(
+        self,
+        pacs: Pacs,
+        settings: Settings,
+        database: Database,
+        worklist: Worklist,
+        stopping: threading.Event,
+    ) -> None:
+        self._pacs, self._database, self._worklist = pacs, database, worklist
+        self._stopping, self._tls = stopping, calling_context(settings)
+        self._entity = AE(settings.ae_title)
+        self._entity.connection_timeout = CONNECT_TIMEOUT_S
+        for sop_class in (uid.SecondaryCaptureImageStorage, uid.ComprehensiveSRStorage):
+            # Apart, so that a PACS that prefers big endian accepts little endian as well.
+            self._entity.add_requested_context(sop_class, [*map(str, LITTLE_ENDIAN)])
+            self._entity.add_requested_context(sop_class, uid.ExplicitVRBigEndian)
+        self._connections = Connections()
+        self._failures, self._next_try = 0, 0.0
+        self._problem: str | None = None
+
+    def count(self, state: str) -> int:
+        return self._database.value("SELECT count(*) FROM deliveries WHERE state = ?", (state,))
+
+    def status(self) -> PacsStatus:
+        waiting = self.count("waiting")
+        problem = self._problem if waiting else None
+        return PacsStatus(
+            address="{}@{}:{}".format(*self._pacs),
+            waiting=waiting,
+            failed=self.count("failed"),
+            sent=self.count("sent"),
+            problem=problem,
+            next_try_s=max(0, self._next_try - time.monotonic()) if problem else None,
+        )
+
+    def retry_now(self) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(
+                "UPDATE deliveries SET state = 'waiting', attempts = 0, due_at = 0 "
+                "WHERE state != 'sent'"
+            )
+        self._next_try = 0
+
+    def run(self) -> None:
+        while not self._stopping.wait(LOOK_EVERY_S):
+            if time.monotonic() < self._next_try:
+                continue
+            try:
+                while not self._stopping.is_set() and (due := self._due()):
+                    self._send_all(due)
+            except Exception as error:
+                if not isinstance(error, PacsDown):
+                    log_failure("Sending", error)
+                self._failures += 1
+                wait_s = backoff_s(self._failures)
+                self._next_try = time.monotonic() + wait_s
+                self._problem = str(error) if isinstance(error, PacsDown) else "Sending failed."
+                log.warning("%s Trying again in %g s.", self._problem, wait_s)
+
+    def stop(self) -> None:
+        self._connections.cut_all()
+
+    def _due(self) -> list[sqlite3.Row]:
+        query = f"{DUE} ORDER BY deliveries.due_at LIMIT ?"
+        return self._database.rows(query, (time.time(), STUDIES_AN_ASSOCIATION))
+
+    def _is_due(self, delivery: sqlite3.Row) -> bool:
+        values = (time.time(), delivery["study"], delivery["screened_at"])
+        return bool(self._database.rows(f"{DUE} AND study = ? AND screened_at = ?", values))
+
+    def _send_all(self, due: list[sqlite3.Row]) -> None:
+        association = self._associate()
+        self._problem = None
+        try:
+            for delivery in due:
+                if not self._stopping.is_set() and association.is_established:
+                    self._send(association, delivery)
+        finally:
+            association.release()
+
+    def _associate(self) -> Association:
+        title, host, port = self._pacs
+        try:
+            association = self._entity.associate(
+                host,
+                port,
+                ae_title=title,
+                tls_args=(self._tls, host) if self._tls else None,
+                evt_handlers=[
+                    (evt.EVT_CONN_OPEN, send_at_once),
+                    (evt.EVT_CONN_OPEN, self._connections.watch),
+                ],
+            )
+        except OSError as error:
+            raise PacsDown(f"The PACS cannot be reached: {error.strerror}.") from error
+        if association.is_rejected:
+            raise PacsDown("The PACS turned this node away; check both AE titles.")
+        if association.rejected_contexts and not association.accepted_contexts:
+            raise PacsDown("The PACS takes neither Secondary Captures nor structured reports.")
+        if not association.is_established:
+            also = ", or its certificate is not trusted" if self._tls else ""
+            raise PacsDown(f"The PACS does not answer{also}.")
+        return association
+
+    def _send(self, association: Association, delivery: sqlite3.Row) -> None:
+        attempts = delivery["attempts"] + 1
+        try:
+            with self._database.lock:
+                if not self._is_due(delivery):
+                    return
+                kept = self._worklist.kept(delivery["study"])
+            *captures, report = result_objects(kept)
+        except Exception as error:
+            log_failure("Making DICOM objects", error)
+            self._note(delivery, "failed", attempts, "Its DICOM objects could not be made.")
+            return
+        outcomes = [_store(association, each) for each in captures]
+        if not self._is_due(delivery):
+            return
+        outcomes.append(self._send_report(association, delivery, report))
+        if not (problems := [*filter(None, outcomes)]):
+            self._failures = 0
+            self._note(delivery, "sent", attempts, None)
+            return
+        log.warning("Study %s: %s", delivery["study"], problems[0])
+        # A PACS that breaks off may be restarting, so only a clear refusal can be final.
+        final = attempts >= MOST_REFUSALS and association.is_established
+        self._note(delivery, "failed" if final else "waiting", attempts, problems[0])
+
+    def _send_report(
+        self, association: Association, delivery: sqlite3.Row, report: Dataset
+    ) -> str | None:
+        """Keep the UIDs of a CT report from before it goes, since the PACS may hold it though no
+        answer arrives. Only a refusal shows that it does not."""
+        if not association.is_established or delivery["kind"] == "xray":
+            return _store(association, report)
+        uids = [report.StudyInstanceUID, report.SeriesInstanceUID, report.SOPInstanceUID]
+        key = (delivery["job"], delivery["screened_at"], json.dumps(uids))
+        with self._database.transaction(durable=False) as connection:
+            is_first_try = connection.execute(
+                "INSERT OR IGNORE INTO reports SELECT id, ?2, ?4, ?3, 0 FROM jobs WHERE id = ?1",
+                (*key, delivery["files"]),
+            ).rowcount
+        problem: str | None = "out of resources"  # which is raised
+        try:
+            return (problem := _store(association, report))
+        finally:
+            this = "WHERE job = ? AND screened_at = ? AND uids = ?"
+            with self._database.transaction(durable=False) as connection:
+                if not problem:
+                    connection.execute(f"UPDATE reports SET confirmed = 1 {this}", key)
+                elif problem != BROKE_OFF and is_first_try:
+                    connection.execute(f"DELETE FROM reports {this}", key)
+
+    def _note(self, delivery: sqlite3.Row, state: str, attempts: int, problem: str | None) -> None:
+        """Record an attempt, unless the study has been screened again meanwhile."""
+        with self._database.transaction(durable=False) as connection:
+            connection.execute(
+                "UPDATE deliveries SET state = ?, attempts = ?, due_at = ?, problem = ? "
+                "WHERE study = (SELECT id FROM studies WHERE id = ? AND screened_at = ?)",
+                (
+                    *(state, attempts, time.time() + backoff_s(attempts), problem),
+                    *(delivery["study"], delivery["screened_at"]),
+                ),
+            )
+
+
+def _store(association: Association, dataset: Dataset) -> str | None:
+    """Send one object, and return what went wrong with it, if anything."""
+    accepted = association.accepted_contexts
+    syntaxes = {x.transfer_syntax[0] for x in accepted if x.abstract_syntax == dataset.SOPClassUID}
+    if not syntaxes:
+        return f"The PACS does not take {dataset.SOPClassUID.name}."
+    if syntaxes.isdisjoint(LITTLE_ENDIAN):  # pynetdicom does not swap bytes; our pixels need none
+        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
+        dcmwrite(file := BytesIO(), dataset, enforce_file_format=True)
+        dataset = dcmread(BytesIO(file.getvalue()))
+    code = association.send_c_store(dataset).get("Status") if association.is_established else None
+    if code is None:
+        return BROKE_OFF
+    if code in OUT_OF_RESOURCES:
+        raise PacsDown(f"The PACS is out of resources (status {code:04X}).")
+    if code_to_category(code) not in (STATUS_SUCCESS, STATUS_WARNING):
+        return f"The PACS refused the result (status {code:04X})."
+    return None

@@ -1,0 +1,1 @@
+"""The HTTP API and who may use it."""

@@ -1,0 +1,1 @@
+"""The database, the queue and the images on disk."""

@@ -1,0 +1,1 @@
+"""Worker processes, look-ahead, atomic writes, progress bars and safe spreadsheet cells."""

@@ -1,0 +1,1 @@
+"""The examples and pixels that training is given."""

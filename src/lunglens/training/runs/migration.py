@@ -1,0 +1,125 @@
+"""Runs of format version 1, which knew their files by name and size alone.
+
+Such a run is held against all that it left behind: its split, its models' fingerprints and its
+cached pixels. What none of these covers is recorded as unverified, and the card says so.
+"""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from lunglens.datasets.fingerprint import content_hashes, digest, read_fingerprints
+from lunglens.datasets.splits import repeats
+from lunglens.preprocess import Grey
+from lunglens.training.data.examples import Row, TrainingSet
+from lunglens.training.runs import run_folder
+from lunglens.training.runs.run_folder import Record
+from lunglens.training.tasks.image_learner import ImageLearner
+from lunglens.training.tasks.scan_learners import ScanLearner
+from lunglens.training.tasks.task import Learner
+
+UNVERIFIED = "unverified"  # only the record of a migrated run has this key
+OLD_CACHE = "[0-9a-f]" * 16
+
+
+def migrated(record: Record | None, learner: Learner, out: Path) -> Record | None:
+    """Return a run's record in today's format. It has today's data unless evidence says not."""
+    if record is None or record["format_version"] > 1:
+        return record
+    recipe = {key: value for key, value in record["recipe"].items() if key != "export"}
+    data, rows = learner.data, run_folder.read_split(out)
+    changed = {"recipe": recipe, "data": None}
+    if record["data"] != _by_name_and_size(data) or not _fits_split(data, rows):
+        return changed
+    images, pixels = _fits_fingerprints(data, rows, out), _fits_cache(learner)
+    if False in (images, pixels):
+        return changed
+    unverified = {
+        "images": not (images or pixels),
+        "masks or boxes": not pixels and (data.boxes or any(e.mask for e in data.examples)),
+        "patients or sources": not rows,
+        "parent or teacher": data.parents,
+    }
+    return {
+        "format_version": run_folder.FORMAT_VERSION,
+        "data": data.identity,
+        "recipe": recipe,
+        UNVERIFIED: [what for what, is_open in unverified.items() if is_open],
+    }
+
+
+def adopt_checkpoint(checkpoint: Path, learner: Learner, stage: str) -> None:
+    """Give a migrated run's checkpoint today's name, if it was trained on this very split."""
+    old = digest([learner.recipe.learning_settings(stage), _by_name_and_size(learner.data)])
+    with suppress(FileNotFoundError):  # there is none, or another process was first
+        checkpoint.with_stem(old).replace(checkpoint)
+
+
+def limits_of(record: Record) -> list[str]:
+    if not (unverified := record.get(UNVERIFIED)):
+        return []
+    return [
+        "Its training began under LungLens 0.1, which knew files only by name and size. A change "
+        f"since then would not have been noticed in: {'; '.join(unverified)}."
+    ]
+
+
+def _by_name_and_size(data: TrainingSet) -> str:
+    return digest(
+        [
+            (e.path.name, e.path.stat().st_size, e.label, e.split, e.fold, e.findings, e.box)
+            for e in data.examples
+        ]
+    )
+
+
+def _fits_split(data: TrainingSet, rows: list[Row]) -> bool:
+    """Ids and sources may hold the data folder's name, so only who shares one is compared."""
+    target = data.at(data.indices(data.target))
+    now = [(e.patient, e.source or "", e.mask.name if e.mask else "") for e in target]
+    then = [
+        (row.get("patient") or row["path"], row.get("source", ""), Path(row.get("mask", "")).name)
+        for row in rows
+    ]
+
+    def compared(facts: list[tuple[str, str, str]]) -> object:
+        patients, sources, masks = zip(*facts, strict=True)
+        return repeats(patients), repeats(sources), masks
+
+    return not rows or compared(now) == compared(then)
+
+
+def _fits_fingerprints(data: TrainingSet, rows: list[Row], out: Path) -> bool | None:
+    """All that its models learned from must still be here. None if the run has not finished."""
+    hashes = content_hashes(data.examples)
+    here = read_fingerprints([parent.path for parent in data.parents]).union(*hashes)
+    model = out / run_folder.MODEL
+    if not read_fingerprints([model, *out.glob(f"*/*/{run_folder.MODEL}")]) <= here:
+        return False
+    if not (learned := read_fingerprints([model])):
+        return None
+    target = zip(data.indices(data.target), rows, strict=False)
+    return all(hashes[index] <= learned for index, row in target if row["split"] == "train")
+
+
+def _fits_cache(learner: Learner) -> bool | None:
+    """A run that was stopped still holds the pixels that it learned from. None if it does not."""
+    if isinstance(learner, ScanLearner):
+        scans = {
+            _hash(np.load(file)["pixels"]) for file in learner.cache.glob(f"scan-{OLD_CACHE}.npy")
+        }
+        if scans:
+            return all(_hash(np.load(stack.file)["pixels"]) in scans for stack in learner.stacks)
+    whole = [file for file in learner.cache.glob(f"{OLD_CACHE}.done") if all(file.read_bytes())]
+    if not (whole and isinstance(learner, ImageLearner)):
+        return None
+    learner.prepare()
+    arrays = (np.load(file.with_suffix(".npy"), mmap_mode="r") for file in whole)
+    alike = [array for array in arrays if array.shape == learner.layers.shape]
+    return any(all(map(np.array_equal, old, learner.layers)) for old in alike) if alike else None
+
+
+def _hash(pixels: Grey) -> bytes:
+    return hashlib.sha256(pixels.tobytes()).digest()

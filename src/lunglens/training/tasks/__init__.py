@@ -1,0 +1,1 @@
+"""What each method learns, and how it is exported."""

@@ -1,0 +1,154 @@
+"""xViTCOS, and any other timm backbone trained the same way."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lunglens.datasets import finding_names
+from lunglens.decide.decision import decide
+from lunglens.errors import DataError, UsageError
+from lunglens.evaluation.results.heatmaps import best_map_method
+from lunglens.models.folder import ModelFolder, open_model
+from lunglens.models.map_method import MapMethod
+from lunglens.models.spec import OodRecord, Quantisation
+from lunglens.networks import export, onnx_graphs
+from lunglens.networks.image import ImageNetwork, load_image_network
+from lunglens.preprocess import Grey
+from lunglens.runtime.engine import CUDA_BATCH, Engine
+from lunglens.system.progress import say, with_progress
+from lunglens.training.data.cache import prepared_images
+from lunglens.training.export.detector import add_detector
+from lunglens.training.recipes.schema import Export
+from lunglens.training.tasks.image_task import ImageTask
+from lunglens.training.tasks.task import Learner, Outputs, Task
+
+MOST_INT8_IMAGES = 2000  # enough to measure 99% to within half a point
+
+
+class ImageLearner(Learner):
+    layers: Grey
+    network: ImageNetwork | None = None
+    outputs: list[str]  # what the network's head now stands for
+
+    def prepare(self) -> Grey:
+        recipe = self.recipe
+        if recipe.kind == "ct-scan":
+            raise UsageError(
+                f"{recipe.method} learns from single images. Set kind=ct-slice: such a model also "
+                "answers for whole scans."
+            )
+        wants_lesions = any(stage.lesion_weight for stage in recipe.active_stages.values())
+        boxes = self.data.boxes if wants_lesions else None
+        self.layers = prepared_images(
+            self.cache, self.data.examples, recipe.kind, recipe.preprocessing, boxes
+        )
+        return self.layers[:, 0]
+
+    def task(self, stage: str) -> Task:
+        settings = self.recipe.stages[stage]
+        outputs = self.labels
+        if settings.task == "findings":
+            if not (named := finding_names(self.data.at(self.data.indices(stage)))):
+                raise DataError(f"the stage '{stage}' learns findings, but its data names none.")
+            outputs = settings.findings or named
+        network = self._with_head(outputs)
+        taught = self._teacher_logits(stage) if settings.task == "distil" else None
+        return ImageTask(
+            network, self.recipe, stage, self.data, self.layers, self.schema, outputs, taught
+        )
+
+    def _with_head(self, outputs: list[str]) -> ImageNetwork:
+        """Return the network with a head for these outputs; rows of the same name carry over."""
+        recipe = self.recipe
+        if self.network is None and recipe.start_from:
+            parent = open_model(recipe.start_from)
+            self.network, self.outputs = load_image_network(parent), parent.spec.labels
+        elif self.network is None:
+            size, pretrained = recipe.preprocessing.size, recipe.pretrained
+            self.network = ImageNetwork(
+                recipe.architecture, size, len(outputs), pretrained=pretrained
+            )
+            self.outputs = outputs
+        if outputs != self.outputs:
+            old = self.network.head.cpu()
+            self.network.new_head(len(outputs))
+            if shared := [name for name in outputs if name in self.outputs]:
+                self.network.head[:-1].load_state_dict(old[:-1].state_dict())
+                rows = [[names.index(name) for name in shared] for names in (outputs, self.outputs)]
+                with torch.no_grad():
+                    pairs = zip(
+                        self.network.head[-1].parameters(), old[-1].parameters(), strict=True
+                    )
+                    for new_part, old_part in pairs:
+                        new_part[rows[0]] = old_part[rows[1]]
+            self.outputs = outputs
+        return self.network
+
+    def _teacher_logits(self, stage: str) -> Outputs:
+        """Ask the teacher once about each training image, and keep its answers."""
+        name = self.recipe.stages[stage].teacher
+        if name is None:
+            raise UsageError(f"the stage '{stage}' needs a teacher: --set teacher=MODEL")
+        teacher = open_model(name)
+        spec, own = teacher.spec, self.data.indices(stage, "train")
+        if spec.kind != self.recipe.kind or sorted(spec.labels) != sorted(self.labels):
+            raise UsageError(
+                f"the teacher is for {spec.kind} with the labels {', '.join(spec.labels)}; "
+                f"the recipe is for {self.recipe.kind} with {', '.join(self.labels)}."
+            )
+        images = prepared_images(self.cache, self.data.at(own), spec.kind, spec.preprocessing)
+        engine = Engine(teacher)
+        logits = np.zeros((len(self.data.examples), len(self.labels)), np.float32)
+        starts = range(0, len(own), CUDA_BATCH)
+        for start in with_progress(starts, "Asking the teacher", len(starts)):
+            batch = slice(start, start + CUDA_BATCH)
+            logits[own[batch]] = engine.scores(images[batch, 0]).logits
+        return logits[:, [spec.labels.index(label) for label in self.labels]]
+
+    def export(self, folder: Path, settings: Export) -> dict[str, Any]:
+        assert self.network is not None
+        network = self.network.cpu().eval()
+        onnx_graphs.save_weights(network, folder, settings.store)
+        int8 = settings.int8 and bool(self.held_out)
+        export.export_scores(network, network.size, folder, int8_too=int8)
+        methods = export.export_maps(
+            network, folder, settings.maps, settings.map_start, int8_too=int8
+        )
+        return {"architecture": network.architecture, "map_methods": methods}
+
+    def fit_detector(self, folder: Path) -> OodRecord | None:
+        return add_detector(folder, self.recipe, self.data, self.layers[:, 0])
+
+    def map_order(self, model: ModelFolder, indices: Sequence[int]) -> list[MapMethod]:
+        methods = model.spec.map_methods
+        if len(methods) < 2 or not indices:
+            return methods
+        say("Choosing the default heatmap")
+        # A held-out fold is the validation data of the model that ships.
+        examples = [replace(example, split="val") for example in self.data.at(indices)]
+        best = best_map_method(model.path, examples, self.data.boxes)
+        return sorted(methods, key=lambda method: method != best)
+
+    def settle_int8(self, model: ModelFolder) -> Quantisation | None:
+        spec, engine = model.spec, Engine(model)
+
+        def answer(graph: str, images: Grey) -> Any:
+            """Return the forced choice and the labels left, as one text for each image."""
+            logits = engine.run(graph, pixels=images).logits
+            decisions = (decide(row, spec.label_schema, spec.calibration) for row in logits)
+            return np.array([f"{each.most_likely} {each.possible}" for each in decisions])
+
+        def draw(graph: str, images: Grey) -> Any:
+            classes = engine.run("scores", pixels=images).logits.argmax(axis=1)
+            (maps,) = engine.run(graph, pixels=images, classes=classes).values()
+            return maps
+
+        held_out = self.held_out
+        images = self.layers[held_out[:: len(held_out) // MOST_INT8_IMAGES + 1], 0]
+        for method in spec.map_methods:
+            export.settle_int8_map(model.path, method, images, draw)
+        return export.settle_int8(model.path, images, answer)

@@ -1,0 +1,180 @@
+"""A stage on single images: labels, findings or a teacher's answers."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lunglens.datasets import label_mask
+from lunglens.errors import UsageError
+from lunglens.labels import LabelSchema, canonical_label
+from lunglens.labels.spelling import allowed_classes
+from lunglens.metrics import Flags
+from lunglens.networks.image import ImageNetwork
+from lunglens.preprocess import Grey, body_mask, resize
+from lunglens.training.data.augment import augment
+from lunglens.training.data.examples import TrainingSet
+from lunglens.training.data.painting import paint_opacities
+from lunglens.training.data.sampling import draw_weights
+from lunglens.training.recipes.schema import Recipe
+from lunglens.training.tasks import losses
+from lunglens.training.tasks.task import Batch, Outputs, Task
+from lunglens.training.tasks.validation import label_metrics
+
+# The last steps see whole images, as screening will.
+PATCH_DROP_UNTIL = 0.85
+LESION_PATCHES = 3  # are never dropped, or a small lesion would go and its label stay
+
+
+class ImageTask(Task):
+    def __init__(
+        self,
+        network: ImageNetwork,
+        recipe: Recipe,
+        name: str,
+        data: TrainingSet,
+        layers: Grey,
+        schema: LabelSchema,
+        outputs: list[str],
+        teacher_logits: Outputs | None = None,
+    ) -> None:
+        """`layers` and `teacher_logits` run beside `data.examples`."""
+        super().__init__()
+        self.network, self.layers = network, layers
+        self.stage, self.augmentation = recipe.stages[name], recipe.augmentation
+        self.train_indices = data.indices(name, "train")
+        self.validation_indices = data.indices(name, "val")
+        parts = np.array([data.parts[index].weight for index in self.train_indices])
+        self.weights = draw_weights(data.at(self.train_indices), self.stage) * parts
+        self.targets = _targets(data, name, recipe, schema, outputs)
+        self.ill = schema.is_finding
+        self.paints = self.augmentation.opacities and self.stage.task == "labels"
+        if self.paints and (recipe.kind != "ct-slice" or self.ill.all()):
+            raise UsageError("`opacities` is for a model of CT slices with a label for no finding.")
+        if teacher_logits is not None:
+            self.targets["teacher"] = teacher_logits
+        self.lesion_head = None
+        if self.stage.lesion_weight:
+            width = network.encoder.backbone.num_features
+            self.lesion_head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
+            self.targets["lesions_known"] = _lesions_known(data, self.targets, schema)
+
+    def levels(self) -> Iterator[list[nn.Parameter]]:
+        yield from self.network.encoder.levels()
+        heads = [self.network.head, *([self.lesion_head] if self.lesion_head else [])]
+        yield [parameter for head in heads for parameter in head.parameters()]
+
+    def batch(self, indices: Sequence[int], random: np.random.Generator | None) -> Batch:
+        layers = self.layers[list(indices)]
+        if random and self.augmentation.blank_outside_body:
+            for image in layers[:, 0]:
+                if random.random() < self.augmentation.chance:
+                    image *= resize(body_mask(image).astype(np.uint8), *image.shape)
+        arrays = {name: values[list(indices)] for name, values in self.targets.items()}
+        if random and self.paints:
+            self._paint(layers, arrays, random)
+        return {name: torch.tensor(array) for name, array in (arrays | {"layers": layers}).items()}
+
+    def _paint(
+        self, layers: Grey, targets: dict[str, np.ndarray], random: np.random.Generator
+    ) -> None:
+        """Give some of the slices that may be clear an opacity, of no cause in particular."""
+        chosen = random.random(len(layers)) < self.augmentation.opacities
+        for row in np.flatnonzero(chosen & targets["truth"][:, ~self.ill].any(axis=1)):
+            if paint_opacities(layers[row], random):
+                targets["truth"][row], targets["held"][row] = self.ill, True
+                targets["mislabelled"][row], targets["unlikely"][row] = 0, False
+
+    def forward(self, batch: Batch, progress: float) -> Tensor:
+        device = batch["layers"].device
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            layers = augment(batch["layers"] / 255, self.augmentation)
+        kept = self._kept_patches(layers) if progress < PATCH_DROP_UNTIL else None
+        features, grid = self.network.encoder(layers[:, 0] * 255, kept)
+        logits = self.network.head(features).float()
+        loss = self._loss(logits, batch, self.stage.label_smoothing)
+        if self.stage.unheld_at_most and "held" in batch:
+            loss = loss + losses.unheld_loss(logits, batch["held"], self.stage.unheld_at_most)
+        if self.stage.task == "distil":
+            taught = losses.teacher_loss(logits, batch["teacher"], self.stage.temperature)
+            loss = loss.lerp(taught, self.stage.teacher_weight)
+        if self.lesion_head:
+            lesions = self._lesion_targets(layers[:, 1:], batch["lesions_known"], grid, kept)
+            found = self.lesion_head(grid)[..., 0].float()
+            loss = loss + self.stage.lesion_weight * losses.known_only_loss(found, lesions)
+        return loss
+
+    def predict(self, batch: Batch) -> Tensor:
+        return self.network(batch["layers"][:, 0])[0]
+
+    def measure(self, outputs: Outputs, indices: Sequence[int]) -> dict[str, float]:
+        targets = {name: torch.tensor(rows[list(indices)]) for name, rows in self.targets.items()}
+        figures = {"loss": float(self._loss(torch.tensor(outputs), targets, 0))}
+        if "truth" in targets:
+            figures |= label_metrics(outputs, targets["truth"].numpy())
+        return figures
+
+    def _loss(self, logits: Tensor, targets: Batch, smoothing: float) -> Tensor:
+        if self.stage.task == "findings":
+            return losses.known_only_loss(logits, targets["findings"])
+        truth, held = targets["truth"], targets["held"]
+        return losses.label_loss(
+            logits, truth, held, smoothing, targets["mislabelled"], targets["unlikely"]
+        )
+
+    def _kept_patches(self, layers: Tensor) -> Tensor | None:
+        if not (self.stage.patch_drop and self.network.encoder.is_vit):
+            return None
+        count = self.network.encoder.backbone.patch_embed.num_patches
+        turn = torch.rand(len(layers), count, device=layers.device)
+        if self.lesion_head:
+            lesion = functional.adaptive_avg_pool2d(layers[:, 1:], math.isqrt(count)).flatten(1)
+            turn.scatter_(1, (lesion + turn / 100).topk(min(LESION_PATCHES, count)).indices, -1)
+        order = turn.argsort(dim=1)
+        return order[:, : max(1, round(count * (1 - self.stage.patch_drop)))]
+
+    def _lesion_targets(
+        self, masks: Tensor, known: Tensor, grid: Tensor, kept: Tensor | None
+    ) -> Tensor:
+        """Return the share of each cell of the feature grid that is lesion; NaN where unknown."""
+        backbone = self.network.encoder.backbone
+        cells = grid.shape[1] if kept is None else backbone.patch_embed.num_patches
+        shares = functional.adaptive_avg_pool2d(masks, math.isqrt(cells)).flatten(1)
+        shares = shares.masked_fill(~known[:, None], torch.nan)
+        return shares if kept is None else shares.gather(1, kept)
+
+
+def _targets(
+    data: TrainingSet, name: str, recipe: Recipe, schema: LabelSchema, outputs: list[str]
+) -> dict[str, np.ndarray]:
+    """Return what the loss needs, with a row for every example of every stage."""
+    stage, own = recipe.stages[name], data.indices(name)
+    if stage.task == "findings":
+        return {"findings": losses.finding_targets(data.examples, outputs, stage)}
+    truth = np.zeros((len(data.examples), len(outputs)), dtype=bool)
+    truth[own] = label_mask(data.at(own), schema)
+    held = np.ones_like(truth)
+    if stage.within_source:
+        for rows in (data.indices(name, "train"), data.indices(name, "val")):
+            held[rows] = losses.classes_held(data.at(rows), truth[rows])
+    mislabelled = np.array([part.mislabelled for part in data.parts], np.float32)
+    usual = np.zeros_like(truth)
+    for index in own:
+        if mostly := data.parts[index].mostly:
+            if (label := canonical_label(mostly)) not in outputs:
+                raise UsageError(f"mostly={mostly}: the labels are {', '.join(outputs)}.")
+            usual[index, outputs.index(label)] = True
+    unlikely = truth & ~usual & (truth & usual).any(axis=1, keepdims=True)
+    return {"truth": truth, "held": held, "mislabelled": mislabelled, "unlikely": unlikely}
+
+
+def _lesions_known(data: TrainingSet, targets: dict[str, np.ndarray], schema: LabelSchema) -> Flags:
+    """Return which examples have their lesions marked, or are taken to have none."""
+    known = np.array([bool(e.mask or e.path in data.boxes) for e in data.examples])
+    if "truth" not in targets:
+        allowed = (allowed_classes(e.label or "", schema) for e in data.examples)
+        return known | [bool(each) and schema.triage(each) == "clear" for each in allowed]
+    return known | ~(targets["truth"] & ~targets["unlikely"] & schema.is_finding).any(axis=1)

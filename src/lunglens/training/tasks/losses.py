@@ -1,0 +1,87 @@
+"""The losses of image stages, and the targets that they take."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from lunglens.datasets import Example, findings_matrix
+from lunglens.training.recipes.schema import Stage
+
+LEAST_SHARE_OF_SOURCE = 0.05  # a class that is rarer in a source than this is not held by it
+UNLIKELY_CREDIT = 0.25  # for a class that a partial label allows, but seldom stands for
+IMPOSSIBLE = -1e4  # a logit that softmax takes to zero, within half precision
+
+
+def classes_held(examples: Sequence[Example], truth: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return, for each example, the classes that its source holds."""
+    sources = np.array([example.source or "" for example in examples])
+    held = truth.copy()
+    for source in set(sources.tolist()):
+        rows = sources == source
+        held[rows] |= truth[rows].mean(axis=0) >= LEAST_SHARE_OF_SOURCE
+    return held
+
+
+def label_loss(
+    logits: Tensor,
+    truth: Tensor,
+    held: Tensor,
+    smoothing: float = 0.0,
+    mislabelled: Tensor | None = None,
+    unlikely: Tensor | None = None,
+) -> Tensor:
+    """Cross-entropy of falling within the true classes, among those that the source holds.
+
+    Allowing for each label's chance of being wrong lets the network be sure on a noisy source.
+    Otherwise it learns to recognise that source, and to doubt whatever resembles it. Likewise,
+    with no class marked `unlikely`, it could answer a partial label with one kept for that source.
+    """
+    chances = logits.masked_fill(~held, IMPOSSIBLE).log_softmax(dim=1)
+    credit = chances if unlikely is None else chances + unlikely * math.log(UNLIKELY_CREDIT)
+    right = credit.masked_fill(~truth, IMPOSSIBLE).logsumexp(dim=1)
+    others = held & ~truth
+    wrong = chances.masked_fill(~others, IMPOSSIBLE).logsumexp(dim=1) * others.any(dim=1)
+    if mislabelled is not None:
+        right = torch.logaddexp(right + (1 - mislabelled).log(), wrong + mislabelled.log())
+    return -right.lerp(wrong, smoothing).mean()
+
+
+def unheld_loss(logits: Tensor, held: Tensor, at_most: float) -> Tensor:
+    """The log-odds by which classes that a source does not hold pass a limit on their chance.
+
+    A source of ill patients alone cannot show what is normal, only what is not surely normal.
+    """
+    unheld, own = (logits.masked_fill(side, IMPOSSIBLE).logsumexp(dim=1) for side in (held, ~held))
+    return (unheld - own - math.log(at_most / (1 - at_most))).relu().mean()
+
+
+def finding_targets(
+    examples: Sequence[Example], names: Sequence[str], stage: Stage
+) -> NDArray[np.float32]:
+    """Return 1, 0, or NaN for a finding that the loss leaves out."""
+    given = findings_matrix(examples, names)
+    meaning = {"ignore": np.nan, "present": 1.0, "absent": 0.0}
+    targets = np.where(np.isnan(given), meaning[stage.blank], given)
+    return np.where(given == -1, meaning[stage.uncertain], targets).astype(np.float32)
+
+
+def known_only_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Binary cross-entropy over the targets that are not NaN."""
+    known = ~targets.isnan()
+    losses = functional.binary_cross_entropy_with_logits(
+        logits, targets.nan_to_num(), reduction="none"
+    )
+    return (losses * known).sum() / known.sum().clamp(min=1)
+
+
+def teacher_loss(logits: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """The divergence from a teacher's softened answer (Hinton et al., 2015)."""
+    student, wanted = (torch.log_softmax(each / temperature, dim=1) for each in (logits, teacher))
+    return (
+        functional.kl_div(student, wanted, reduction="batchmean", log_target=True) * temperature**2
+    )

@@ -1,0 +1,188 @@
+"""Refusal through the screener: on phantoms with a guard fitted here, then with the starters."""
+
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lunglens.errors import ModelError
+from lunglens.models.folder import open_model, read_spec, seal, starter_names
+from lunglens.models.spec import Card, GuardRecord
+from lunglens.ood.features import POSES, in_poses, layout_of
+from lunglens.ood.file import GUARD_FILE, guard_of, write_detector
+from lunglens.ood.fitting import fit_detector
+from lunglens.ood.input_check import BLANK, NO_LUNG, NOISE, UNLIKE_XRAY, check_xray, judge_for
+from lunglens.preprocess import resize
+from lunglens.read import find_studies, open_study, study_from_array, study_from_dataset
+from lunglens.screening import Screener
+from tests import phantoms, wrong_kinds
+from tests.needs import need
+from tests.tiny_models import SIZE
+
+SAMPLE = Path(__file__).parent / "samples/guard-1"
+CHEST = phantoms.xray((SIZE, SIZE), seed=99, lesion=phantoms.LESION)
+WHITE_NOISE = np.random.default_rng(0).integers(0, 256, (200, 200), np.uint8)
+WRONG_KINDS = wrong_kinds.names(wrong_kinds.TUNING) + wrong_kinds.names(wrong_kinds.JUDGING)
+
+
+@pytest.fixture(scope="module")
+def guarded(tiny_model, tmp_path_factory):
+    """A model for adults, whose guard has seen 60 phantoms."""
+    folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp("guarded") / "model")
+    images = np.stack([resize(phantoms.xray(seed=seed), SIZE, SIZE) for seed in range(60)])
+    guard = fit_detector(images, list(map(str, range(60))), np.random.default_rng(0))
+    write_detector(folder, guard.weights)
+    fields = {
+        "guard": GuardRecord(threshold=guard.threshold, images=60),
+        "card": Card(youngest_age_years=18),
+    }
+    return seal(folder, read_spec(folder).model_copy(update=fields)).path
+
+
+@pytest.fixture(scope="module")
+def screener(guarded):
+    with Screener(guarded, workers=1) as screener:
+        yield screener
+
+
+def screen(screener, *images):
+    return list(screener.screen(study_from_array(image, kind="xray") for image in images))
+
+
+@pytest.mark.parametrize("number", range(len(POSES)))
+def test_reordering_a_layout_is_turning_its_image(number):
+    expected = layout_of(POSES[number].applied(CHEST))
+    np.testing.assert_allclose(in_poses(layout_of(CHEST), [number])[0], expected, atol=1e-3)
+
+
+def test_a_turned_or_inverted_xray_gets_the_upright_answer_and_a_map_on_its_own_picture(screener):
+    upright, *others = screen(screener, *(pose.applied(CHEST) for pose in POSES))
+    assert upright.probabilities
+    assert not upright.notes
+    grid = upright.evidence.views[0].maps[upright.most_likely]
+    for pose, result in zip(POSES[1:], others, strict=True):
+        assert result.probabilities == pytest.approx(upright.probabilities, abs=2e-3)
+        (note,), (view,) = result.notes, result.evidence.views
+        assert ("inverted" in note) == pose.invert
+        assert ("anticlockwise" in note) == (pose.quarter_turns == 1)
+        shown = np.asarray(Image.open(io.BytesIO(view.jpeg)))
+        assert np.corrcoef(shown.ravel(), pose.applied(CHEST).ravel())[0, 1] > 0.99
+        turned = np.rot90(grid, pose.quarter_turns)
+        np.testing.assert_allclose(view.maps[result.most_likely], turned, atol=0.05)
+
+
+def test_refusals_say_why_and_leave_the_rest_of_a_batch_alone(screener):
+    photo, blank = wrong_kinds.picture("camera.png"), np.full((99, 99), 7, np.uint8)
+    (alone,) = screen(screener, CHEST)
+    *refused, among, last = screen(screener, photo, blank, WHITE_NOISE, CHEST, photo)
+    assert [result.reason for result in refused] == [UNLIKE_XRAY, BLANK, NOISE]
+    assert among.probabilities == pytest.approx(alone.probabilities, abs=1e-6)
+    for result in (*refused, last):
+        assert (result.status, result.probabilities, result.most_likely) == ("refused", None, None)
+        assert not result.evidence.views[0].maps
+
+
+def test_a_child_is_refused_only_where_the_age_is_known(screener):
+    tags = [{"PatientAge": age} for age in ("003D", "017Y", "018Y")] + [{}]
+    studies = [study_from_dataset(phantoms.xray_dataset(**each)) for each in tags]
+    results = list(screener.screen(studies))
+    assert [result.status == "refused" for result in results] == [True, True, False, False]
+    assert "child" in results[0].reason
+
+
+def test_the_guard_can_be_turned_off(guarded):
+    child = study_from_dataset(phantoms.xray_dataset(PatientAge="005Y"))
+    with Screener(guarded, workers=1, guard=False) as screener:
+        results = [*screen(screener, WHITE_NOISE, np.rot90(CHEST)), *screener.screen([child])]
+    assert all(result.probabilities and not result.notes for result in results)
+
+
+def test_a_model_without_a_guard_refuses_only_blanks(tiny_model):
+    model = open_model(tiny_model)
+    assert judge_for(model)(WHITE_NOISE).refusal is None
+    assert judge_for(model)(np.zeros_like(CHEST)).refusal == BLANK
+
+
+def test_a_model_that_lost_its_guard_does_not_screen_without_it(guarded, tmp_path):
+    folder = shutil.copytree(guarded, tmp_path / "model")
+    (folder / GUARD_FILE).unlink()
+    with pytest.raises(ModelError, match=f"{GUARD_FILE} is missing"):
+        Screener(folder)
+
+
+def test_a_guard_that_changed_under_an_open_model_gives_no_score(guarded, tmp_path):
+    folder = shutil.copytree(guarded, tmp_path / "model")
+    with Screener(folder, workers=1) as screener:
+        shutil.copy(SAMPLE / GUARD_FILE, folder)
+        (result,) = screen(screener, CHEST)
+    assert (result.status, result.probabilities) == ("error", None)
+    assert "has changed" in result.reason
+
+
+def test_a_guard_of_format_1_still_opens():
+    guard = guard_of(open_model(SAMPLE)).read()
+    assert check_xray(guard, np.rot90(CHEST)).pose == POSES[3]
+    assert check_xray(guard, WHITE_NOISE).refusal
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    """The wrong kinds as PNG, so that no header helps."""
+    folder = tmp_path_factory.mktemp("wrong")
+    return {
+        name: phantoms.write_picture(
+            folder / f"{name}.png", wrong_kinds.picture(name), compress_level=1
+        )
+        for name in WRONG_KINDS
+    }
+
+
+def by_starter(kind, studies):
+    need(kind in starter_names(), f"the starter {kind}")
+    with Screener(kind, workers=1, heatmaps="none") as screener:
+        return list(screener.screen(studies))
+
+
+def scored(kind, paths):
+    results = by_starter(kind, (open_study(path, kind=kind) for path in paths))
+    assert "error" not in {result.status for result in results}
+    return [Path(result.source).name for result in results if result.status != "refused"]
+
+
+def test_the_xray_starter_refuses_every_wrong_kind(pictures):
+    assert scored("xray", pictures.values()) == []
+
+
+def test_the_xray_starter_takes_a_real_radiograph_any_way_up():
+    chest = wrong_kinds.picture("RG1_UNCR.dcm")[::4, ::4]
+    studies = [study_from_array(pose.applied(chest), kind="xray") for pose in POSES]
+    upright, *others = by_starter("xray", studies)
+    assert not upright.notes
+    for result in others:
+        assert result.probabilities == pytest.approx(upright.probabilities, abs=0.05)
+
+
+def test_the_xray_starter_refuses_laterals_and_takes_scanners_files(shared):
+    assert scored("xray", sorted((shared / "data/xray/lateral").iterdir())) == []
+    results = by_starter("xray", find_studies([shared / "data/scanner/xray"]))
+    assert len(results) == 5
+    assert all(result.probabilities for result in results)
+
+
+def test_the_ct_starter_refuses_wrong_kinds_and_xrays(pictures, tmp_path):
+    chest = phantoms.write_picture(tmp_path / "chest.png", wrong_kinds.picture("RG1_UNCR.dcm"))
+    trunk = wrong_kinds.JUDGING["other CT"].split()  # chest scans hold such slices too
+    paths = [path for name, path in pictures.items() if name not in trunk]
+    passed = [name.removesuffix(".png") for name in scored("ct-slice", [*paths, chest])]
+    assert len(passed) <= 1  # docs/refusal.md states this miss
+    assert set(passed) <= set(wrong_kinds.JUDGING["MR"].split())
+
+
+def test_the_ct_starter_takes_slices_from_a_hospital_it_never_saw(shared):
+    files = sorted(p for p in (shared / "data/scanner/ct-two-series").rglob("*") if p.is_file())
+    results = by_starter("ct-slice", (open_study(file, kind="ct-slice") for file in files[::6]))
+    assert sum(bool(result.probabilities) for result in results) >= 8  # two slices show no lung
+    assert all(result.probabilities or result.reason == NO_LUNG for result in results)
