@@ -16,8 +16,8 @@ from lunglens.datasets import fingerprint, splits
 from lunglens.errors import UsageError
 from lunglens.models.folder import WEIGHTS_FILE, open_model, seal
 from lunglens.training import run
+from lunglens.training.data.lineage import pretrained_identity
 from lunglens.training.grid import run_grid
-from lunglens.training.lineage import pretrained_identity
 from lunglens.training.loop import StageRun
 from lunglens.training.recipes.loading import load_recipe
 from tests import phantoms
