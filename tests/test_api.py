@@ -85,9 +85,9 @@ def test_a_score_that_is_no_number_costs_one_row(model, monkeypatch):
     sound, scores = model.screen(images, kind="xray"), Engine.scores
 
     def spoiled(engine, pixels):
-        logits, features = scores(engine, pixels)
+        logits = (outputs := scores(engine, pixels)).logits
         logits[np.isclose(logits, sound[0].evidence.logits).all(axis=1)] = np.nan
-        return logits, features
+        return outputs
 
     monkeypatch.setattr(Engine, "scores", spoiled)
     first, *others = model.screen(images, kind="xray")

@@ -12,6 +12,7 @@ from pydicom import uid
 
 from lunglens.errors import ReadError
 from lunglens.read import open_files, open_study, study_from_array, study_from_dataset
+from lunglens.read.dicom.pixels import values
 from lunglens.system.workers import Workers
 from tests import phantoms
 from tests.needs import program
@@ -107,8 +108,8 @@ def test_gantry_tilt_is_read_and_noted(tmp_path):
 @pytest.mark.parametrize(
     ("kept", "note"),
     [
-        ([*range(6), *range(8, 16)], "gap of 30 mm after slice 5"),
-        ([0, *range(2, 16)], "gap of 20 mm after slice 0"),
+        ([*range(6), *range(8, 16)], "gap of 30 mm after slice 6"),
+        ([0, *range(2, 16)], "gap of 20 mm after slice 1"),
         ([0, 2, 4, 6, 7, 8, 9], "uneven, from 10 to 20 mm"),
     ],
 )
@@ -208,6 +209,7 @@ def test_slices_without_positions_are_not_ordered_by_guess(tmp_path):
 def test_a_scan_can_be_taken_slice_by_slice(tmp_path, container):
     studies = found(CONTAINERS[container](tmp_path / "x"), kind="ct-slice")[0]
     assert len({study.id for study in studies}) == 16
+    assert container == "dicom" or studies[0].notes == ("Slice 1 of 16, head first.",)
     np.testing.assert_array_equal([study.image() for study in studies], CT)
 
 
@@ -287,7 +289,7 @@ def test_nifti_faults_are_named(tmp_path):
     assert "limit" in only_rejected(tmp_path / "huge.nii").reason
 
 
-def test_arrays_are_told_apart_and_checked():
+def test_arrays_get_their_kind_and_are_checked():
     arrays = phantoms.xray(), np.dstack([phantoms.xray()] * 3), CT[8], phantoms.lung_window(CT)
     kinds = [study_from_array(array).kind for array in arrays]
     assert kinds == ["xray", "xray", "ct-slice", "ct-scan"]

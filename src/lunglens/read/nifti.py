@@ -61,7 +61,7 @@ class NiftiDecoder:
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
         file = self.voxels.file
         for index in indices:
-            with reading(f"{file.name} (slice {index})"):
+            with reading(f"{file.name} (slice {index + 1})"):
                 packed = self.voxels.gzipped or file.members
                 volume = _unpacked(self.voxels, file.version()) if packed else _mapped(self.voxels)
                 pixels = self.voxels.scaled(self.reorientation.apply(volume)[index])

@@ -45,7 +45,7 @@ def as_kind(study: Study, kind: Kind | None, unreadable_files: int = 0) -> Itera
                 decoder=only(index),
                 geometry=study.geometry and study.geometry.of_slice(index),
                 origin=origin and replace(origin, instance_uids=(origin.instance_uids[index],)),
-                notes=(f"Slice {index} of {study.slice_count}, head first.",)
+                notes=(f"Slice {index + 1} of {study.slice_count}, head first.",)
                 if shares_files
                 else (),
             )
@@ -59,7 +59,7 @@ def geometry_notes(reorientation: Reorientation, positions_mm: Sequence[float]) 
     if len(steps) < 2 or steps.max() < EVEN_STEPS * steps.min():
         return
     if gaps := np.flatnonzero(is_gap(steps)).tolist():
-        listed = ", ".join(f"{steps[gap]:.3g} mm after slice {gap}" for gap in gaps[:LISTED_GAPS])
+        listed = ", ".join(f"{steps[i]:.3g} mm after slice {i + 1}" for i in gaps[:LISTED_GAPS])
         more = f" and {len(gaps) - LISTED_GAPS} more" if len(gaps) > LISTED_GAPS else ""
         usual = f"where the usual step is {np.median(steps):.3g} mm"
         yield f"Slices are missing: there is a gap of {listed}{more}, {usual}."

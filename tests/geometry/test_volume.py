@@ -194,7 +194,7 @@ def test_a_gap_is_no_change_of_step_and_the_notes_agree(tmp_path, steps, gaps):
     for dataset, depth in zip(slices, np.cumsum([0, *steps]), strict=True):
         dataset.ImagePositionPatient[2] = -float(depth)
     (note,) = open_study(write_series(tmp_path, slices)).notes
-    assert [index for index in range(len(steps)) if f"after slice {index}" in note] == gaps
+    assert [index for index in range(len(steps)) if f"after slice {index + 1}" in note] == gaps
 
 
 def test_dicom_is_read_without_importing_nibabel(tmp_path):
