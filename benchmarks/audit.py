@@ -42,12 +42,12 @@ def run(quick: bool) -> Iterator[Row]:
                 peer="imagehash, copies only",
                 theirs=theirs,
                 goal="minutes" if size == max(SIZES) else "",
-                note=f"finds {_judged(found, examples[:size])}; "
-                f"the peer {_judged(pairs, examples[:size])}",
+                note=f"finds {_score(found, examples[:size])}; "
+                f"the peer {_score(pairs, examples[:size])}",
             )
 
 
-def _judged(found: list[set[str]], examples: list[Example]) -> str:
+def _score(found: list[set[str]], examples: list[Example]) -> str:
     planted = [{f"{n - 1}.jpg", f"{n}.jpg"} for n in range(1, len(examples), COPY_EVERY)]
     hits = sum(any(pair <= copies for copies in found) for pair in planted)
     origins = {example.path.name: example.value("original") for example in examples}

@@ -23,29 +23,29 @@ def with_pydicom(folder: Path) -> None:
 
 
 def with_scikit_learn(predictions: Path) -> None:
-    """Give accuracy, each class's figures and its AUROC, with a bootstrap of patients."""
+    """Give accuracy, each class's metrics and its AUROC, with a bootstrap of patients."""
     import numpy as np
     import pandas as pd
     from sklearn import metrics
 
     table = pd.read_csv(predictions)
-    chances = table.filter(like="p_")
-    truth = chances.columns.get_indexer("p_" + table.label)
-    chances, (patient, names) = chances.to_numpy(), pd.factorize(table.patient)
-    choice, random = chances.argmax(axis=1), np.random.default_rng(0)
+    probabilities = table.filter(like="p_")
+    truth = probabilities.columns.get_indexer("p_" + table.label)
+    probabilities, (patient, names) = probabilities.to_numpy(), pd.factorize(table.patient)
+    choice, random = probabilities.argmax(axis=1), np.random.default_rng(0)
 
-    def figures(weights: np.ndarray) -> list[float]:
+    def measured(weights: np.ndarray) -> list[float]:
         each = metrics.precision_recall_fscore_support(truth, choice, sample_weight=weights)[:3]
         areas = (
             metrics.roc_auc_score(truth == label, column, sample_weight=weights)
-            for label, column in enumerate(chances.T)
+            for label, column in enumerate(probabilities.T)
         )
         accuracy = metrics.accuracy_score(truth, choice, sample_weight=weights)
         return [accuracy, *np.ravel(each), *areas]
 
     drawn = (random.integers(len(names), size=len(names)) for _ in range(DRAWS))
-    draws = [figures(np.bincount(each, minlength=len(names))[patient]) for each in drawn]
-    print(figures(np.ones(len(table))), np.quantile(draws, [0.025, 0.975], axis=0))
+    draws = [measured(np.bincount(each, minlength=len(names))[patient]) for each in drawn]
+    print(measured(np.ones(len(table))), np.quantile(draws, [0.025, 0.975], axis=0))
 
 
 def with_imagehash(manifest: Path) -> None:

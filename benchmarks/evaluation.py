@@ -13,6 +13,7 @@ from lunglens.datasets.tables import csv_text
 from lunglens.decide.calibration import softmax
 from lunglens.decide.fitting import fit_calibration
 from lunglens.decide.separation import Scored
+from lunglens.labels import propose_schema
 
 LABELS = ["normal", "pneumonia", "covid"]
 IMAGES_PER_PATIENT = 4
@@ -31,7 +32,7 @@ def run(quick: bool) -> Iterable[Row]:
     work = "Evaluate {:,} predictions, with the report"
     rows = Row(work=work.format(usual), ours=costs[0]), _growth(work, usual, *costs)
     for row, theirs in zip(rows, peers, strict=True):
-        yield replace(row, peer="scikit-learn, 13 figures", theirs=theirs)
+        yield replace(row, peer="scikit-learn, 13 metrics", theirs=theirs)
     costs = [apart(_calibrate, size) for size in sizes]
     yield _growth("Fit a calibration on {:,} scored studies", usual, *costs)
 
@@ -51,7 +52,7 @@ def _scored(size: int) -> Scored:
     patients = np.arange(size) // IMAGES_PER_PATIENT
     truth = np.eye(len(LABELS), dtype=bool)[patients % len(LABELS)]
     return Scored(
-        labels=LABELS,
+        schema=propose_schema(LABELS),
         logits=3 * truth + np.random.default_rng(0).normal(size=truth.shape),
         truth=truth,
         patients=patients,

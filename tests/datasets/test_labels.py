@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from lunglens.datasets import Example, canonical_label, class_names, label_mask
+from lunglens.datasets import Example, label_mask
 from lunglens.errors import DataError
+from lunglens.labels import canonical_label, class_names, propose_schema
 
 THREE = ["normal", "pneumonia", "covid"]
 
@@ -24,7 +25,7 @@ def labelled(*labels):
     ],
 )
 def test_classes(labels, classes):
-    assert class_names(labelled(*labels)) == classes
+    assert class_names(map(canonical_label, labels)) == classes
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_classes(labels, classes):
     ],
 )
 def test_the_classes_that_a_label_allows(label, classes, mask):
-    assert label_mask(labelled(label), classes).astype(int).tolist() == [mask]
+    assert label_mask(labelled(label), propose_schema(classes)).astype(int).tolist() == [mask]
 
 
 @pytest.mark.parametrize(
@@ -54,4 +55,4 @@ def test_the_classes_that_a_label_allows(label, classes, mask):
 )
 def test_a_label_that_fits_no_class_is_not_guessed(label, classes):
     with pytest.raises(DataError, match=f"'{label}': row 2"):
-        label_mask(labelled(label), classes)
+        label_mask(labelled(label), propose_schema(classes))

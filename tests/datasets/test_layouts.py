@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from lunglens.datasets import class_names, findings_matrix, load_dataset
+from lunglens.datasets import findings_matrix, load_dataset
 from lunglens.errors import DataError
+from lunglens.labels import class_names
 from lunglens.study import Box
 from tests import phantoms
 
@@ -137,7 +138,7 @@ def test_cov19_ct_db_scans_of_one_name_are_different_patients(tmp_path, touch):
     assert [example.path for example in dataset.examples] == [tmp_path / scan for scan in scans]
     assert len({example.patient for example in dataset.examples}) == 4
     assert {example.kind for example in dataset.examples} == {"ct-scan"}
-    assert class_names(dataset.examples) == ["non-covid", "covid"]
+    assert class_names(each.label for each in dataset.examples) == ["non-covid", "covid"]
     assert "in no class folder" in dataset.notes[0]
 
 

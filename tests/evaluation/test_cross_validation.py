@@ -8,6 +8,7 @@ from lunglens.decide.calibration import Calibration
 from lunglens.evaluation.calibration.cross_validation import Rule, calibrated, cross_validate
 from lunglens.evaluation.calibration.threshold_transfer import PASSED, transfer
 from lunglens.evaluation.predictions import Answer, Predictions
+from lunglens.labels import propose_schema
 
 ILL = np.arange(120) % 2 == 1
 SCORES = np.where(ILL, 3, -3) + np.random.default_rng(0).normal(0, 1.5, len(ILL))
@@ -20,7 +21,7 @@ def predictions(scores):
         for n, ill in enumerate(ILL)
     ]
     answers = [Answer("uncertain", logits=np.array([0, score])) for score in scores]
-    return Predictions(name="", labels=LABELS, examples=examples, answers=answers)
+    return Predictions(name="", schema=propose_schema(LABELS), examples=examples, answers=answers)
 
 
 def test_no_rule_is_fitted_on_the_patients_that_it_answers_for():

@@ -13,7 +13,6 @@ from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.errors import DataError
 from lunglens.evaluation.calibration.refit import calibrate_copy, calibrate_in_place
 from lunglens.evaluation.card import card_metrics
-from lunglens.evaluation.evaluating import Options, evaluate
 from lunglens.evaluation.predictions import predict
 from lunglens.evaluation.results.heatmaps import (
     best_map_method,
@@ -21,6 +20,7 @@ from lunglens.evaluation.results.heatmaps import (
     evaluate_heatmaps,
     peak,
 )
+from lunglens.evaluation.run import Options, evaluate
 from lunglens.models.folder import open_model, seal
 from lunglens.models.spec import TrainingData
 from lunglens.preprocess import Prepared
@@ -68,22 +68,22 @@ def test_evaluate_counts_everything_and_names_overlap(run, model, examples, tmp_
     before = (model / "model.json").read_bytes()
 
     status, printed = run("evaluate", model, data, "--out", out, "--heatmap-images", 2)
-    figures = json.loads((out / "metrics.json").read_text())
+    found = json.loads((out / "metrics.json").read_text())
     assert status == 0
-    assert (figures["studies"], figures["statuses"]["error"]) == (19, 1)
-    assert figures["key_figures"]["AUROC, ill against normal"]["value"] == 1
-    assert figures["overlap"] == {"training": 1, "same_patient_as_training": 1, "calibration": None}
+    assert (found["studies"], found["statuses"]["error"]) == (19, 1)
+    assert found["key_figures"]["AUROC, ill against normal"]["value"] == 1
+    assert found["overlap"] == {"training": 1, "same_patient_as_training": 1, "calibration": None}
     assert "1 of these studies are in the training data" in printed
-    assert list(figures["heatmaps"]) == ["attribution", "generic", "random", "centre"]
-    assert abs(figures["heatmaps"]["generic"]["likeness_with_shuffled_weights"]) < 0.8
+    assert list(found["heatmaps"]) == ["attribution", "generic", "random", "centre"]
+    assert abs(found["heatmaps"]["generic"]["likeness_with_shuffled_weights"]) < 0.8
     page = (out / "report.html").read_text()
-    assert page.count("data:image/jpeg") == len(figures["worst_mistakes"]) > 0
+    assert page.count("data:image/jpeg") == len(found["worst_mistakes"]) > 0
     assert "t-SNE" in page
     assert (model / "model.json").read_bytes() == before
 
     options = Options(against=out / "predictions.csv", heatmap_images=0)
-    same = evaluate(model, data, options).figures.comparison
-    assert {(each.low, each.high) for each in same.differences.values()} == {(0, 0)}
+    same = evaluate(model, data, options).metrics.comparison
+    assert all(each.low < each.value == 0 < each.high for each in same.differences.values())
 
 
 def test_calibrate_uses_no_barred_study_and_is_remembered(run, model, examples, tmp_path):
@@ -104,10 +104,10 @@ def test_calibrate_uses_no_barred_study_and_is_remembered(run, model, examples, 
     assert "Coverage of covid was not shown" in printed
     assert open_model(model).spec.calibration != calibration
 
-    figures = evaluate(out, data, Options(split="val", heatmap_images=0)).figures
-    assert figures.overlap.calibration == 48 - 4
-    assert figures.key_figures["True label ruled out"].value <= 0.05
-    assert figures.triage.not_clear.specificity.value > 0.7
+    found = evaluate(out, data, Options(split="val", heatmap_images=0)).metrics
+    assert found.overlap.calibration == 48 - 4
+    assert found.key_figures["True label ruled out"].value <= 0.05
+    assert found.triage.not_clear.specificity.value > 0.7
     assert run("calibrate", model, data, "--out", out)[0] == 2
 
 
@@ -139,13 +139,13 @@ def test_a_new_model_names_the_sources_that_it_did_not_learn_from(model, example
     assert open_model(model).spec.calibration.unseen_sources == ["site-1"]
 
 
-def test_a_card_has_figures_for_each_source(model, examples):
-    figures = {(f.data, f.name): f for f in card_metrics(model, examples, "test")}
+def test_a_card_has_metrics_for_each_source(model, examples):
+    found = {(f.data, f.name): f for f in card_metrics(model, examples, "test")}
     for data, count in (("test", 48), ("test, site-0", 24), ("test, site-1", 24)):
-        area = figures[data, "AUROC, ill against normal"]
+        area = found[data, "AUROC, ill against normal"]
         assert (area.value, area.count) == (1, count)
         assert area.low < 1
-        assert figures[data, "Sensitivity, not clear"].count == count / 2
+        assert found[data, "Sensitivity, not clear"].count == count / 2
 
 
 def test_blanking_rewards_a_map_that_shows_what_was_used():
@@ -154,12 +154,12 @@ def test_blanking_rewards_a_map_that_shows_what_was_used():
     true_map = np.zeros((4, 4), np.float32)
     true_map[0, 3] = 1
 
-    def chance(images):
+    def probability(images):
         return (images[:, :8, 24:] == 255).mean(axis=(1, 2))
 
-    most, least = blanking_areas(chance, pixels, true_map)
+    most, least = blanking_areas(probability, pixels, true_map)
     assert most < 0.1 < 0.95 < least
-    assert abs(np.diff(blanking_areas(chance, pixels, true_map.T))[0]) < 0.3
+    assert abs(np.diff(blanking_areas(probability, pixels, true_map.T))[0]) < 0.3
 
 
 def test_a_peak_is_placed_through_the_crop():
@@ -173,7 +173,7 @@ def test_the_method_that_points_at_the_boxes_is_chosen(tiny_model, examples):
     engine = Engine(folder)
     inputs = [run_job(ImageJob(e.open("xray"), folder.spec.preprocessing, False)) for e in ill]
     pixels = np.stack([given.prepared.pixels for given in inputs])
-    diseases = 1 + engine.scores(pixels)[0][:, 1:].argmax(axis=1)
+    diseases = 1 + engine.scores(pixels).logits[:, 1:].argmax(axis=1)
     for method in folder.spec.map_methods:
         peaks = map(peak, engine.relevance(pixels, diseases, method), inputs)
         boxes = {e.path: [Box(x, y, x + 1, y + 1)] for e, (y, x) in zip(ill, peaks, strict=True)}
@@ -181,8 +181,8 @@ def test_the_method_that_points_at_the_boxes_is_chosen(tiny_model, examples):
 
 
 def test_without_boxes_the_most_faithful_method_is_chosen(tiny_model, examples):
-    judged = evaluate_heatmaps(open_model(tiny_model), examples[-4:])
-    best = max(("attribution", "generic"), key=lambda method: judged[method].faithfulness.value)
+    tested = evaluate_heatmaps(open_model(tiny_model), examples[-4:])
+    best = max(("attribution", "generic"), key=lambda method: tested[method].faithfulness.value)
     assert best_map_method(tiny_model, examples[-4:]) == best
 
 
@@ -199,7 +199,7 @@ def test_a_mask_marks_lesions_in_white_and_not_its_lungs(tiny_model, examples, t
     assert (pointing.value, pointing.count) == (pytest.approx(1 / 3), 3)
 
 
-def test_a_slice_model_is_judged_on_whole_scans_too(run, model, tmp_path):
+def test_a_slice_model_is_evaluated_on_whole_scans_too(run, model, tmp_path):
     seal(model, open_model(model).spec.model_copy(update={"kind": "ct-slice"}))
     write_slice_pictures(tmp_path / "a", ct(seed=1))
     scans = [
@@ -208,8 +208,8 @@ def test_a_slice_model_is_judged_on_whole_scans_too(run, model, tmp_path):
     ]
     data, out = manifest_of(scans, tmp_path / "scans.csv"), tmp_path / "out"
     assert run("evaluate", model, data, "--out", out)[0] == 0
-    figures = json.loads((out / "metrics.json").read_text())
-    assert figures["not_screened"] == {}
-    assert figures["by_image"]["confusion"]["rows"][-1] == "non-covid"
-    assert figures["key_figures"]["AUROC, covid against non-covid"]["count"] == 2
-    assert figures["heatmaps"] == {}
+    found = json.loads((out / "metrics.json").read_text())
+    assert found["not_screened"] == {}
+    assert found["by_image"]["confusion"]["rows"][-1] == "non-covid"
+    assert found["key_figures"]["AUROC, covid against non-covid"]["count"] == 2
+    assert found["heatmaps"] == {}

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from lunglens.errors import DataError, UsageError
-from lunglens.evaluation.evaluating import Options, evaluate
 from lunglens.evaluation.results.summary import Evaluation
+from lunglens.evaluation.run import Options, evaluate
 from lunglens.reports.table import write_csv
 from lunglens.result import Result
 
@@ -20,8 +20,8 @@ def rows_of(matrix, labels):
     return [(labels[t], labels[p]) for (t, p), n in np.ndenumerate(matrix) for _ in range(n)]
 
 
-def values(figure):
-    return [each.value for each in figure.per_class.values()]
+def values(metric):
+    return [each.value for each in metric.per_class.values()]
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def manifest(tmp_path, table):
 )
 def test_the_published_xvitcos_tables(table, monkeypatch, matrix, accuracy, precision, recall):
     monkeypatch.setattr("lunglens.metrics.bootstrap.DRAWS", 10)
-    found = evaluate(table("label,prediction", rows_of(matrix, THREE))).figures.by_image
+    found = evaluate(table("label,prediction", rows_of(matrix, THREE))).metrics.by_image
     assert found.confusion.matrix == matrix
     assert found.accuracy.value == pytest.approx(accuracy, abs=1e-3)
     assert values(found.precision) == pytest.approx(precision, abs=1e-3)
@@ -73,16 +73,16 @@ def test_the_published_xvitcos_tables(table, monkeypatch, matrix, accuracy, prec
 )
 def test_the_published_scan_tables(table, matrix, published):
     rows = rows_of(matrix, ["covid", "non-covid"])
-    found = evaluate(table("label,prediction", rows)).figures.by_image
-    covid = [figure.per_class["covid"] for figure in (found.recall, found.specificity)]
+    found = evaluate(table("label,prediction", rows)).metrics.by_image
+    covid = [metric.per_class["covid"] for metric in (found.recall, found.specificity)]
     ours = [each.value for each in (found.accuracy, *covid, found.f1.macro)]
     assert ours == pytest.approx(published, abs=1e-3)
 
 
 def test_every_study_is_counted_in_a_table_of_format_1():
-    figures = evaluate(SAMPLES / "predictions.csv").figures
-    assert figures.statuses == {"decided": 3, "uncertain": 3, "refused": 1, "error": 1}
-    assert {name: each.value for name, each in figures.key_figures.items()} == pytest.approx(
+    found = evaluate(SAMPLES / "predictions.csv").metrics
+    assert found.statuses == {"decided": 3, "uncertain": 3, "refused": 1, "error": 1}
+    assert {name: each.value for name, each in found.key_figures.items()} == pytest.approx(
         {
             "AUROC, ill against normal": 7 / 8,
             "Accuracy": 4 / 8,
@@ -96,16 +96,16 @@ def test_every_study_is_counted_in_a_table_of_format_1():
             "Specificity, flagged": 1,
         }
     )
-    assert figures.by_image.confusion.no_answer == [1, 1, 0]
-    assert figures.with_abstention.decided_only.accuracy.value == pytest.approx(2 / 3)
-    assert figures.with_abstention.coverage["pneumonia"].value == 0.5
-    assert [mistake.path for mistake in figures.worst_mistakes] == ["4.png", "8.png"]
-    assert list(figures.not_screened) == ["3.png", "6.png"]
+    assert found.by_image.confusion.no_answer == [1, 1, 0]
+    assert found.with_abstention.decided_only.accuracy.value == pytest.approx(2 / 3)
+    assert found.with_abstention.coverage["pneumonia"].value == 0.5
+    assert [mistake.path for mistake in found.worst_mistakes] == ["4.png", "8.png"]
+    assert list(found.not_screened) == ["3.png", "6.png"]
 
 
 def test_metrics_of_format_1_keep_their_meaning():
     stored = Evaluation.model_validate_json((SAMPLES / "metrics.json").read_bytes())
-    today = evaluate(SAMPLES / "predictions.csv").figures
+    today = evaluate(SAMPLES / "predictions.csv").metrics
     assert (stored.format_version, stored.by_image.confusion) == (1, today.by_image.confusion)
     assert stored.model_dump(mode="json", exclude={"triage"}) == json.loads(
         (SAMPLES / "metrics.json").read_text()
@@ -132,7 +132,7 @@ def test_triage_counts_an_unscreened_study_as_neither_flagged_nor_clear(run, tmp
 @pytest.mark.parametrize("absence", ["non-covid", "healthy"])
 def test_triage_needs_no_label_named_normal(table, absence):
     rows = rows_of([[3, 1], [2, 2]], [absence, "covid"])
-    found = evaluate(table("label,prediction", rows)).figures.key_figures
+    found = evaluate(table("label,prediction", rows)).metrics.key_figures
     assert (found["Sensitivity, flagged"].value, found["Specificity, flagged"].value) == (0.5, 0.75)
 
 
@@ -141,7 +141,7 @@ def test_triage_needs_no_label_named_normal(table, absence):
 def test_always_answering_normal_gains_nothing_from_partial_labels(table, well, ill, scores):
     rows = [(label, "normal", *scores) for label in [well] * 90 + [ill] * 10]
     header = "label,prediction" + ",p_normal,p_pneumonia,p_covid" * bool(scores)
-    found = evaluate(table(header, rows)).figures
+    found = evaluate(table(header, rows)).metrics
     for f1 in (found.key_figures["Macro F1"], found.by_image.f1.macro, found.by_patient.f1.macro):
         assert f1.value == pytest.approx(9 / 19)
     assert found.by_image.recall.weighted.value == pytest.approx(0.9)
@@ -154,12 +154,10 @@ def test_always_answering_normal_gains_nothing_from_partial_labels(table, well, 
 def test_patients_vote_and_subgroups_hold_everyone(table):
     rows = [("p1", "covid", 0.9, 30, "AP")] * 8 + [("p1", "covid", 0.2, 30, "ap")]
     rows += [("p2", "non-covid", 0.7, "085Y", "PA"), ("p3", "non-covid", 0.1, "", "")]
-    figures = evaluate(table("Patient ID,truth,p_covid,age,view", rows)).figures
-    assert figures.by_image.accuracy.value == pytest.approx(9 / 11)
-    assert figures.by_patient.accuracy.value == pytest.approx(2 / 3)
-    sizes = {
-        name: {g.value: g.studies for g in groups} for name, groups in figures.subgroups.items()
-    }
+    found = evaluate(table("Patient ID,truth,p_covid,age,view", rows)).metrics
+    assert found.by_image.accuracy.value == pytest.approx(9 / 11)
+    assert found.by_patient.accuracy.value == pytest.approx(2 / 3)
+    sizes = {name: {g.value: g.studies for g in groups} for name, groups in found.subgroups.items()}
     assert sizes == {
         "view": {"AP": 9, "PA": 1, "(unknown)": 1},
         "age": {"18 to under 40": 9, "80 and over": 1, "(unknown)": 1},
@@ -169,19 +167,19 @@ def test_patients_vote_and_subgroups_hold_everyone(table):
 def test_predictive_values_and_calibration_error(table):
     rows = [("covid", 0.95)] * 90 + [("covid", 0.05)] * 10
     rows += [("non-covid", 0.05)] * 80 + [("non-covid", 0.95)] * 20
-    figures = evaluate(table("label,p_covid", rows), options=Options(prevalence=0.1)).figures
-    covid = figures.predictive_values[-1]
+    found = evaluate(table("label,p_covid", rows), options=Options(prevalence=0.1)).metrics
+    covid = found.predictive_values[-1]
     assert covid.positive.value == pytest.approx(0.09 / (0.09 + 0.18))
     assert covid.negative.value == pytest.approx(0.72 / (0.72 + 0.01))
     assert covid.positive.low < covid.positive.value < covid.positive.high
-    assert figures.calibration.calibration_error == pytest.approx(0.95 - 0.85)
+    assert found.calibration.calibration_error == pytest.approx(0.95 - 0.85)
 
 
 def test_the_test_split_is_the_default(table):
     rows = [("normal", "normal", "train"), ("covid", "covid", "val"), ("covid", "normal", "test")]
     path = table("label,prediction,split", rows)
-    assert evaluate(path).figures.key_figures["Accuracy"].value == 0
-    assert "train split" in " ".join(evaluate(path, options=Options(split="all")).figures.warnings)
+    assert evaluate(path).metrics.key_figures["Accuracy"].value == 0
+    assert "train split" in " ".join(evaluate(path, options=Options(split="all")).metrics.warnings)
     with pytest.raises(UsageError, match="It has: test, train, val, all"):
         evaluate(path, options=Options(split="holdout"))
     with pytest.raises(UsageError, match="no values for ward"):
@@ -195,7 +193,7 @@ def test_a_comparison_pairs_rows_by_path(table):
     options = Options(against=table("file,predicted", flawless, "other.csv"))
     comparison = evaluate(
         table("path,label,prediction", flawed), options=options
-    ).figures.comparison
+    ).metrics.comparison
     assert (comparison.only_this_right, comparison.only_other_right) == (0, 10)
     assert comparison.differences["Accuracy"].value == pytest.approx(-10 / 60)
     assert comparison.differences["Macro F1"].high < 0
@@ -203,31 +201,32 @@ def test_a_comparison_pairs_rows_by_path(table):
 
 def test_rows_join_the_data_by_the_ends_of_their_paths(table, manifest):
     rows = [(r"D:\run\a\0.png", "Normal"), ("elsewhere/1.png", "normal"), ("x/b/1.png", "covid")]
-    figures = evaluate(table("path,prediction", rows), manifest).figures
-    assert figures.by_image.confusion.matrix == [[1, 0], [0, 1]]
-    assert figures.statuses["error"] == 1
+    found = evaluate(table("path,prediction", rows), manifest).metrics
+    assert found.by_image.confusion.matrix == [[1, 0], [0, 1]]
+    assert found.statuses["error"] == 1
     with pytest.raises(DataError, match="several studies"):
         evaluate(table("path,prediction", [("0.png", "normal")]), manifest)
 
 
 def test_the_answers_of_a_screening_run_are_not_taken_for_truth(tmp_path, manifest):
     answer = {"label": "normal", "most_likely": "normal", "possible": ["normal"], "reason": ""}
-    chances = {"normal": 0.8, "pneumonia": 0.1, "covid": 0.1}
+    answer |= {"triage": "clear", "headline": ""}
+    probabilities = {"normal": 0.8, "pneumonia": 0.1, "covid": 0.1}
     results = [
-        Result(id=name, source=name, status="decided", probabilities=chances, **answer)
+        Result(id=name, source=name, status="decided", probabilities=probabilities, **answer)
         for name in ("a/0.png", "b/0.png", "b/1.png")
     ]
     with (path := tmp_path / "results.csv").open("w", newline="") as file:
         write_csv(results, file)
-    assert evaluate(path, manifest).figures.key_figures["Sensitivity, not clear"].value == 0
+    assert evaluate(path, manifest).metrics.key_figures["Sensitivity, not clear"].value == 0
     with pytest.raises(DataError, match="no true labels"):
         evaluate(path)
 
 
 def test_other_findings_are_shown_apart(table):
     rows = [("normal", "normal"), ("pneumonia", "pneumonia"), ("other", "pneumonia")]
-    figures = evaluate(table("label,prediction", rows)).figures
-    assert (figures.studies, figures.other_findings) == (2, {"pneumonia": 1})
+    found = evaluate(table("label,prediction", rows)).metrics
+    assert (found.studies, found.other_findings) == (2, {"pneumonia": 1})
 
 
 @pytest.mark.parametrize(
@@ -237,7 +236,7 @@ def test_other_findings_are_shown_apart(table):
         ("label,prediction", ("", "covid"), "no label"),
         ("label,p_covid", ("covid", "85"), "not a number from 0 to 1"),
         ("label,guess", ("covid", "covid"), "needs a column named prediction"),
-        ("label,format_version", ("covid", "2"), "newer LungLens"),
+        ("label,format_version", ("covid", "3"), "newer LungLens"),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_cause(table, header, last, message):

@@ -35,7 +35,7 @@ def audit(
 
     The exit status is 1 if a patient or an image is on two sides of a split, and 0 otherwise.
     """
-    from lunglens.audit.auditing import PAGE, audit_dataset
+    from lunglens.audit.run import PAGE, audit_dataset
     from lunglens.datasets import join_datasets, load_dataset
     from lunglens.reports.run.console import printable
     from lunglens.system.progress import say

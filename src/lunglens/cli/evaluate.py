@@ -45,11 +45,11 @@ def evaluate(
     ] = 16,
 ) -> None:
     """Measure a model on labelled studies, with intervals, subgroups and an offline report."""
-    from lunglens.evaluation import evaluating, report
+    from lunglens.evaluation import report, run
     from lunglens.reports.run.console import printable
 
     report.check_folder(out)
-    options = evaluating.Options(
+    options = run.Options(
         split=split,
         by=by or (),
         prevalence=prevalence,
@@ -57,10 +57,10 @@ def evaluate(
         boxes=boxes,
         heatmap_images=heatmap_images,
     )
-    evaluated = evaluating.evaluate(model, data, options)
+    evaluated = run.evaluate(model, data, options)
     earlier = report.write_evaluation(evaluated, out)
 
-    found = evaluated.figures
+    found = evaluated.metrics
     shown = dict(found.key_figures)
     for threshold, rates in found.triage or ():
         for name, each in (("PPV", rates.ppv), ("NPV", rates.npv)):

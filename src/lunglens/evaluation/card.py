@@ -46,7 +46,7 @@ def metrics_of(everything: Predictions, data_name: str) -> list[Metric]:
 
 
 def left_out_title(source: str) -> str:
-    return f"{source}, by a sibling that never saw that source"
+    return f"{source}, by a model that never saw that source"
 
 
 def _of_one_source(predictions: Predictions) -> dict[str, Estimate]:

@@ -7,10 +7,9 @@ from pathlib import Path
 from lunglens.decide.statements import describe_calibration
 from lunglens.errors import UsageError
 from lunglens.evaluation import plots
-from lunglens.evaluation.evaluating import Evaluated
 from lunglens.evaluation.predictions import Predictions, opened
 from lunglens.evaluation.results.summary import worst_mistakes
-from lunglens.evaluation.results.triage import triage
+from lunglens.evaluation.run import Evaluated
 from lunglens.evaluation.tables import predictions_csv
 from lunglens.reports.overlay import overlay
 from lunglens.reports.pages import render
@@ -38,8 +37,7 @@ def check_folder(out: Path) -> None:
 def write_evaluation(evaluated: Evaluated, out: Path) -> Path | None:
     """Write the three files. Return where an earlier evaluation was moved, if there was one."""
     check_folder(out)
-    evaluation, predictions = evaluated.figures, evaluated.predictions
-    evaluation.triage = triage(predictions)
+    evaluation, predictions = evaluated.metrics, evaluated.predictions
     model = predictions.model
     page = render(
         "evaluation/templates/evaluation.html",

@@ -54,9 +54,6 @@ class MapMetrics(BaseModel):
     likeness_with_shuffled_weights: float | None = None  # Pearson's r; near 1 fails the check
 
 
-MapFigures = MapMetrics  # its earlier name
-
-
 class _Case(NamedTuple):
     example: Example
     given: Input

@@ -38,7 +38,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Evaluated:
-    figures: Evaluation
+    metrics: Evaluation
     predictions: Predictions
 
 
@@ -95,10 +95,10 @@ def evaluate(
     if folder and folder.spec.map_methods and folder.spec.kind != "ct-scan":
         screened = predictions.where(np.flatnonzero(predictions.answered)).examples
         heatmaps = evaluate_heatmaps(folder, screened, boxes, options.heatmap_images)
-    if boxes is not None and not any(figures.pointing for figures in heatmaps.values()):
+    if boxes is not None and not any(each.pointing for each in heatmaps.values()):
         warnings.append("The boxes were not used: no study that has a heatmap has a box.")
 
-    figures = Evaluation(
+    evaluation = Evaluation(
         model=predictions.name,
         model_sha256=folder.sha256 if folder else None,
         data=dataset.name if dataset else predictions.name,
@@ -130,7 +130,7 @@ def evaluate(
         heatmaps=heatmaps,
         comparison=comparison,
     )
-    return Evaluated(figures, predictions)
+    return Evaluated(evaluation, predictions)
 
 
 def _is_table(model: str | Path) -> bool:
@@ -201,7 +201,7 @@ def _overlap_warnings(name: str, met: Overlap) -> list[str]:
         f"were used to calibrate {name}": met.calibration,
     }
     return [
-        f"Overlap: {count:,} of these studies {how}, so the figures are too good."
+        f"Overlap: {count:,} of these studies {how}, so the metrics are too good."
         for how, count in counts.items()
         if count
     ]
@@ -230,6 +230,6 @@ def _warnings(
         )
     if (patients := np.unique(predictions.patients).size) < FEW_PATIENTS:
         warnings.append(
-            f"There are few patients ({patients}): read the intervals, not the figures."
+            f"There are few patients ({patients}): read the intervals, not the metrics."
         )
     return warnings
