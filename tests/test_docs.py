@@ -110,7 +110,7 @@ def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch):
     assert statuses == [1, 1, 0]
     (answer,) = re.findall(r"^> (.*)", page.read_text("utf-8"), re.M)
     results = pd.read_csv("results/results.csv").set_index("reason")
-    assert list(results.loc[answer, ["status", "possible"]]) == ["uncertain", "pneumonia|covid"]
+    assert list(results.loc[answer, ["triage", "possible"]]) == ["flagged", "pneumonia|covid"]
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_the_reference_names_every_option_and_its_default(name):
 
 def test_every_recipe_setting_is_described():
     schema = Recipe.model_json_schema()
-    sections = [schema, *(each for name, each in schema["$defs"].items() if name != "Figure")]
+    sections = [schema, *(each for name, each in schema["$defs"].items() if name != "Metric")]
     keys = {key for section in sections for key in section["properties"]}
     described = re.findall(r"\w+", " ".join(spans(DOCS / "recipes.md") + spans(DOCS / "scans.md")))
     assert keys - set(described) == {"results"}  # a card's results are measured, not set

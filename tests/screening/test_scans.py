@@ -1,16 +1,19 @@
 """Scans through the screener, with a network whose answer is known: it counts bright lung."""
 
+import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
-from lunglens.decide.calibration import Calibration
+from lunglens.decide.calibration import Calibration, Group
 from lunglens.decide.scan_rules import ScanRule
 from lunglens.errors import ModelError
 from lunglens.models import folder as folders
 from lunglens.models.folder import open_model, seal
-from lunglens.models.members import copy_model, open_members, shared
+from lunglens.models.members import copy_model, open_members
+from lunglens.models.spec import Member
 from lunglens.networks import onnx_graphs
 from lunglens.read import memory, open_study, study_from_array
 from lunglens.screening import Screener
@@ -134,7 +137,8 @@ def test_a_shared_starter_must_have_the_weights_that_were_calibrated(model, tmp_
     starter = model(method="xvitcos", kind="ct-slice").rename(tmp_path / "spot")
     monkeypatch.setattr(folders, "STARTERS", tmp_path)
     pooled = open_model(model([starter], method="pooled"))
-    pooled.spec.members = [shared(open_model(starter))]
+    weights = open_model(starter).spec.files["weights.safetensors"]
+    pooled.spec.members = [Member(name="spot", starter_weights=weights)]
     shutil.rmtree(pooled.path / "members")
     assert open_members(pooled)[0].path == starter
     pooled.spec.files = {}
@@ -145,3 +149,25 @@ def test_a_shared_starter_must_have_the_weights_that_were_calibrated(model, tmp_
     with pytest.raises(ModelError, match="other weights"):
         open_members(pooled)
     assert screen(tmp_path / "copy", chest())[0].most_likely == "non-covid"
+
+
+def test_a_calibrated_test_gives_thick_and_thin_slices_one_probability(model):
+    thick = chest(ill=slice(0, 22))
+    first, second = screen(model(scan=PAPER, calibration=DECIDING), thick, thick.repeat(6, axis=0))
+    assert second.p < first.p / 100
+    assert first.score == pytest.approx(second.score, abs=0.02)
+
+
+def test_version_1_pools_as_it_was_calibrated_but_knows_that_no_fibrosis_is_no_finding(model):
+    labels = ["no fibrosis", "fibrosis"]
+    groups = [Group(labels=[label], threshold=0.45) for label in labels]
+    folder = model(labels=labels, calibration=Calibration(groups=groups))
+    volume = chest(ill=slice(31, 40))
+    assert screen(folder, volume)[0].triage == "flagged"
+    fields = json.loads((folder / "model.json").read_bytes())
+    del fields["label_schema"], fields["ood_detector"]
+    (folder / "model.json").write_text(json.dumps(fields | {"format_version": 1, "guard": None}))
+    (result,) = screen(folder, volume)
+    mean = np.mean([each.score for each in result.slices])
+    assert result.evidence.logits == pytest.approx([-mean / 2, mean / 2], abs=1e-5)
+    assert (result.triage, result.headline) == ("clear", "No fibrosis")

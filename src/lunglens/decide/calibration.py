@@ -24,7 +24,7 @@ class _Record(BaseModel):
 
 
 class Group(_Record):
-    """Labels that are ruled out together or not at all; one label, if it is separable from the rest."""
+    """Labels that are ruled out together or not at all; a separable label stands alone."""
 
     labels: list[str] = Field(min_length=1)
     threshold: float = Field(ge=0, le=1)  # the group is ruled out below this probability

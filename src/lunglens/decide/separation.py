@@ -76,7 +76,7 @@ def _among_diseases(test: Separation, schema: LabelSchema) -> bool:
 
 
 def _unlikeness(test: Separation, schema: LabelSchema) -> tuple[bool, float]:
-    """Diseases are joined first, so that `normal` can still be separated from all of them together."""
+    """Diseases are joined first, so that `normal` can still be separated from all of them."""
     return not _among_diseases(test, schema), 1.0 if test.auroc is None else test.auroc
 
 
