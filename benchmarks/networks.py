@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from lunglens.decide.verdict import verdict
 
 from benchmarks.ceiling import floor_s
 from benchmarks.harness import SHARED, Cost, Row, apart, measure
 from lunglens.datasets import load_dataset
+from lunglens.decide.decision import decide
 from lunglens.models.folder import ModelFolder, open_model
-from lunglens.preprocess import prepare, read_grey
+from lunglens.preprocess import prepare, read_picture
 from lunglens.runtime.engine import Engine
 
 AUTHORS_PASSES = 11.8  # what Chefer's code costs, in plain forward passes
@@ -64,14 +64,14 @@ def run(quick: bool) -> Iterator[Row]:
 def _test_images(model: ModelFolder, every: int) -> np.ndarray:
     settings = model.spec.preprocessing
     tests = [e for e in load_dataset(SHARED / "xray/screening.csv").examples if e.split == "test"]
-    greys = (read_grey(example.open("xray"), settings)[0] for example in tests[::every])
-    return np.stack([prepare(grey, settings).pixels for grey in greys])
+    pictures = (read_picture(example.open("xray"), settings) for example in tests[::every])
+    return np.stack([prepare(grey, settings, film).pixels for grey, _, film in pictures])
 
 
 def _agreement(model: ModelFolder, first: np.ndarray, second: np.ndarray) -> float:
     """Both the forced choice and the labels left must be the same."""
-    decide = partial(verdict, labels=model.spec.labels, calibration=model.spec.calibration)
-    pairs = zip(map(decide, first), map(decide, second), strict=True)
+    answer = partial(decide, schema=model.spec.label_schema, calibration=model.spec.calibration)
+    pairs = zip(map(answer, first), map(answer, second), strict=True)
     return float(
         np.mean([(a.most_likely, a.possible) == (b.most_likely, b.possible) for a, b in pairs])
     )
@@ -103,7 +103,7 @@ def _on_torch(model: ModelFolder, images: np.ndarray) -> Cost:
 
 def _scores(model: ModelFolder, graph: str, images: np.ndarray) -> Cost:
     engine = Engine(model)
-    return _each(lambda pixels: engine.run(graph, pixels=pixels)[0], images)
+    return _each(lambda pixels: engine.run(graph, pixels=pixels).logits, images)
 
 
 def _maps(model: ModelFolder, images: np.ndarray) -> Cost:

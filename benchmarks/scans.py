@@ -149,8 +149,8 @@ def _ccat_window_by_window(model: Path) -> Cost:
         for window in ccat_windows(study.slice_count, WINDOW):
             slices = decoded_slices(SlicesJob(study, window.tolist(), (settings,), picture=False))
             pixels = np.stack([each.inputs[settings].prepared.pixels for each in slices])
-            vectors, *_ = engine.run("scores", pixels=pixels)
-            logits.append(engine.run("windows", vectors=vectors[None])[0][0])
+            vectors = engine.run("scores", pixels=pixels)["vector"]
+            logits.append(engine.run("windows", vectors=vectors[None]).logits[0])
         return np.mean(logits, axis=0)
 
     engine.session("scores"), engine.session("windows")

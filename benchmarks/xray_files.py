@@ -9,7 +9,6 @@ from typing import Literal
 
 import numpy as np
 import pydicom
-from lunglens.decide.verdict import verdict
 from PIL import Image
 from pydicom.data import get_testdata_file
 from pydicom.uid import JPEG2000Lossless, generate_uid
@@ -17,9 +16,10 @@ from pydicom.uid import JPEG2000Lossless, generate_uid
 from benchmarks.harness import SHARED
 from benchmarks.interfaces import Decision, decisions
 from lunglens.datasets import load_dataset
+from lunglens.decide.decision import decide
 from lunglens.models.folder import open_model
-from lunglens.ood.input_check import judge_for
-from lunglens.preprocess import prepare, to_grey
+from lunglens.ood.input_check import Checker
+from lunglens.preprocess import prepare, read_picture
 from lunglens.read import open_study
 from lunglens.runtime.engine import Engine
 
@@ -82,13 +82,13 @@ def _exact_results(files: list[Path]) -> Iterator[dict]:
     spec = engine.folder.spec
     for file in files:
         study = open_study(file, kind="xray")
-        grey = to_grey(study.image(), study.units, spec.preprocessing)
-        pixels = prepare(grey, spec.preprocessing).pixels
-        check = judge_for(engine.folder)(pixels)
+        grey, _, film = read_picture(study, spec.preprocessing, None)
+        pixels = prepare(grey, spec.preprocessing, film).pixels
+        check = Checker(spec.kind, engine.folder.detector_file)(pixels)
         answer = {"most_likely": None, "possible": []}
         if not check.refusal:
-            logits, _ = engine.run("scores", pixels=check.pose.applied(pixels)[None].copy())
-            answer = verdict(logits[0], spec.labels, spec.calibration)._asdict()
+            outputs = engine.run("scores", pixels=check.pose.applied(pixels)[None].copy())
+            answer = decide(outputs.logits[0], spec.label_schema, spec.calibration)._asdict()
         yield answer | {
             "source": study.source,
             "series_uid": study.origin and study.origin.series_uid,
