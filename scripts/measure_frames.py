@@ -12,7 +12,6 @@ import pandas as pd
 from PIL import Image
 
 from lunglens.read import study_from_dataset
-from lunglens.reports import triage
 from lunglens.screening import Screener
 from tests.frames import FRAMES
 from tests.phantoms import xray_dataset
@@ -30,7 +29,7 @@ def main(data: Path) -> None:
                 films = (np.asarray(Image.open(data / "xray" / p).convert("L")) for p in paths)
                 framed = (Image.fromarray(frame(film, rng)).convert("L") for film in films)
                 studies = (study_from_dataset(xray_dataset(np.asarray(p))) for p in framed)
-                counts[label] = dict(Counter(map(triage.group, screener.screen(studies))))
+                counts[label] = dict(Counter(result.triage for result in screener.screen(studies)))
             print(name, counts, flush=True)
 
 

@@ -1,6 +1,6 @@
 """Real images that are not of the chest, from the packages that ship them, as 8-bit pictures.
 
-The guard's design was chosen on TUNING alone. JUDGING was set aside beforehand.
+The detector's design was chosen on TUNING alone. HELD_OUT was set aside beforehand.
 """
 
 from importlib.resources import files
@@ -30,7 +30,7 @@ TUNING = {
     "MR": "MR2_UNCR.dcm MR_small.dcm",
     "head CT": "693_UNCR.dcm",
 }
-JUDGING = {
+HELD_OUT = {
     "photo": "chelsea.png clock_motion.png motorcycle_left.png hubble_deep_field.jpg "
     "OT-PAL-8-face.dcm",
     "texture or page": "gravel.png text.png chessboard_GRAY.png color.png logo.png SC_rgb.dcm "

@@ -1,4 +1,4 @@
-"""Refusal through the screener: on phantoms with a guard fitted here, then with the starters."""
+"""Refusal through the screener: on phantoms with a detector fitted here, then with the starters."""
 
 import io
 import shutil
@@ -10,11 +10,11 @@ from PIL import Image
 
 from lunglens.errors import ModelError
 from lunglens.models.folder import open_model, read_spec, seal, starter_names
-from lunglens.models.spec import Card, GuardRecord
+from lunglens.models.spec import Card, OodRecord
 from lunglens.ood.features import POSES, in_poses, layout_of
-from lunglens.ood.file import GUARD_FILE, guard_of, write_detector
+from lunglens.ood.file import write_detector
 from lunglens.ood.fitting import fit_detector
-from lunglens.ood.input_check import BLANK, NO_LUNG, NOISE, UNLIKE_XRAY, check_xray, judge_for
+from lunglens.ood.input_check import BLANK, NO_LUNG, NOISE, UNLIKE_XRAY, Checker, check_xray
 from lunglens.preprocess import resize
 from lunglens.read import find_studies, open_study, study_from_array, study_from_dataset
 from lunglens.screening import Screener
@@ -23,28 +23,29 @@ from tests.needs import need
 from tests.tiny_models import SIZE
 
 SAMPLE = Path(__file__).parent / "samples/guard-1"
+DETECTOR_FILE = "ood.safetensors"
 CHEST = phantoms.xray((SIZE, SIZE), seed=99, lesion=phantoms.LESION)
 WHITE_NOISE = np.random.default_rng(0).integers(0, 256, (200, 200), np.uint8)
-WRONG_KINDS = wrong_kinds.names(wrong_kinds.TUNING) + wrong_kinds.names(wrong_kinds.JUDGING)
+WRONG_KINDS = wrong_kinds.names(wrong_kinds.TUNING) + wrong_kinds.names(wrong_kinds.HELD_OUT)
 
 
 @pytest.fixture(scope="module")
-def guarded(tiny_model, tmp_path_factory):
-    """A model for adults, whose guard has seen 60 phantoms."""
-    folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp("guarded") / "model")
+def with_detector(tiny_model, tmp_path_factory):
+    """A model for adults, whose detector has seen 60 phantoms."""
+    folder = shutil.copytree(tiny_model, tmp_path_factory.mktemp("with_detector") / "model")
     images = np.stack([resize(phantoms.xray(seed=seed), SIZE, SIZE) for seed in range(60)])
-    guard = fit_detector(images, list(map(str, range(60))), np.random.default_rng(0))
-    write_detector(folder, guard.weights)
+    detector = fit_detector(images, list(map(str, range(60))), np.random.default_rng(0))
+    write_detector(folder / DETECTOR_FILE, detector.weights)
     fields = {
-        "guard": GuardRecord(threshold=guard.threshold, images=60),
+        "ood_detector": OodRecord(threshold=detector.threshold, images=60),
         "card": Card(youngest_age_years=18),
     }
     return seal(folder, read_spec(folder).model_copy(update=fields)).path
 
 
 @pytest.fixture(scope="module")
-def screener(guarded):
-    with Screener(guarded, workers=1) as screener:
+def screener(with_detector):
+    with Screener(with_detector, workers=1) as screener:
         yield screener
 
 
@@ -93,39 +94,39 @@ def test_a_child_is_refused_only_where_the_age_is_known(screener):
     assert "child" in results[0].reason
 
 
-def test_the_guard_can_be_turned_off(guarded):
+def test_the_detector_can_be_turned_off(with_detector):
     child = study_from_dataset(phantoms.xray_dataset(PatientAge="005Y"))
-    with Screener(guarded, workers=1, guard=False) as screener:
+    with Screener(with_detector, workers=1, guard=False) as screener:
         results = [*screen(screener, WHITE_NOISE, np.rot90(CHEST)), *screener.screen([child])]
     assert all(result.probabilities and not result.notes for result in results)
 
 
-def test_a_model_without_a_guard_refuses_only_blanks(tiny_model):
-    model = open_model(tiny_model)
-    assert judge_for(model)(WHITE_NOISE).refusal is None
-    assert judge_for(model)(np.zeros_like(CHEST)).refusal == BLANK
+def test_a_model_without_a_detector_refuses_only_blanks(tiny_model):
+    check = Checker("xray", open_model(tiny_model).detector_file)
+    assert check(WHITE_NOISE).refusal is None
+    assert check(np.zeros_like(CHEST)).refusal == BLANK
 
 
-def test_a_model_that_lost_its_guard_does_not_screen_without_it(guarded, tmp_path):
-    folder = shutil.copytree(guarded, tmp_path / "model")
-    (folder / GUARD_FILE).unlink()
-    with pytest.raises(ModelError, match=f"{GUARD_FILE} is missing"):
+def test_a_model_that_lost_its_detector_does_not_screen_without_it(with_detector, tmp_path):
+    folder = shutil.copytree(with_detector, tmp_path / "model")
+    (folder / DETECTOR_FILE).unlink()
+    with pytest.raises(ModelError, match=f"{DETECTOR_FILE} is missing"):
         Screener(folder)
 
 
-def test_a_guard_that_changed_under_an_open_model_gives_no_score(guarded, tmp_path):
-    folder = shutil.copytree(guarded, tmp_path / "model")
+def test_a_detector_that_changed_under_an_open_model_gives_no_score(with_detector, tmp_path):
+    folder = shutil.copytree(with_detector, tmp_path / "model")
     with Screener(folder, workers=1) as screener:
-        shutil.copy(SAMPLE / GUARD_FILE, folder)
+        shutil.copy(SAMPLE / "guard.safetensors", folder / DETECTOR_FILE)
         (result,) = screen(screener, CHEST)
     assert (result.status, result.probabilities) == ("error", None)
     assert "has changed" in result.reason
 
 
-def test_a_guard_of_format_1_still_opens():
-    guard = guard_of(open_model(SAMPLE)).read()
-    assert check_xray(guard, np.rot90(CHEST)).pose == POSES[3]
-    assert check_xray(guard, WHITE_NOISE).refusal
+def test_a_detector_of_format_1_still_opens():
+    detector = open_model(SAMPLE).detector_file.read()
+    assert check_xray(detector, np.rot90(CHEST)).pose == POSES[3]
+    assert check_xray(detector, WHITE_NOISE).refusal
 
 
 @pytest.fixture(scope="module")
@@ -174,11 +175,11 @@ def test_the_xray_starter_refuses_laterals_and_takes_scanners_files(shared):
 
 def test_the_ct_starter_refuses_wrong_kinds_and_xrays(pictures, tmp_path):
     chest = phantoms.write_picture(tmp_path / "chest.png", wrong_kinds.picture("RG1_UNCR.dcm"))
-    trunk = wrong_kinds.JUDGING["other CT"].split()  # chest scans hold such slices too
+    trunk = wrong_kinds.HELD_OUT["other CT"].split()  # chest scans hold such slices too
     paths = [path for name, path in pictures.items() if name not in trunk]
     passed = [name.removesuffix(".png") for name in scored("ct-slice", [*paths, chest])]
     assert len(passed) <= 1  # docs/refusal.md states this miss
-    assert set(passed) <= set(wrong_kinds.JUDGING["MR"].split())
+    assert set(passed) <= set(wrong_kinds.HELD_OUT["MR"].split())
 
 
 def test_the_ct_starter_takes_slices_from_a_hospital_it_never_saw(shared):

@@ -1,6 +1,6 @@
-"""Measure the figures of docs/refusal.md: fit guards with sources left out, and count refusals.
+"""Measure the rates in docs/refusal.md: fit detectors with sources left out, and count refusals.
 
-python -m scripts.measure_guard ../shared/data
+python -m scripts.measure_ood ../shared/data
 """
 
 import sys
@@ -24,7 +24,7 @@ from lunglens.training.recipes.loading import load_recipe
 from tests import wrong_kinds
 
 SETTINGS = {kind: load_recipe(f"starter-{kind}").preprocessing for kind in ("xray", "ct-slice")}
-ADMIT = {"xray": check_xray, "ct-slice": check_slice}
+CHECKS = {"xray": check_xray, "ct-slice": check_slice}
 MOST_PER_SOURCE = 600
 SAMPLE = 150
 
@@ -57,8 +57,8 @@ def from_files(paths: Iterable[Path], kind: Kind) -> list[Grey]:
     return [image for path in paths for image in prepared(open_study(path, kind=kind), kind)]
 
 
-def count(title: str, guard: Detector, kind: Kind, images: Iterable[Grey]) -> None:
-    found = [ADMIT[kind](guard, image) for image in images]
+def count(title: str, detector: Detector, kind: Kind, images: Iterable[Grey]) -> None:
+    found = [CHECKS[kind](detector, image) for image in images]
     outcomes = Counter(
         "refused" if each.refusal else "passed" if each.pose == AS_IT_LIES else "put right"
         for each in found
@@ -84,27 +84,27 @@ def measure(
     for left_out in left_outs:
         print(f"{kind}, leaving out {sorted(left_out)}")
         learned = ~test & ~np.isin(sources, list(left_out))
-        guard = fit_detector(images[learned], patients[learned].tolist(), random)
+        detector = fit_detector(images[learned], patients[learned].tolist(), random)
         for source in sorted(left_out or set(sources)):
-            count(f"{source}, test", guard, kind, images[test & (sources == source)])
+            count(f"{source}, test", detector, kind, images[test & (sources == source)])
             if left_out:
-                count(f"{source}, all", guard, kind, images[sources == source])
+                count(f"{source}, all", detector, kind, images[sources == source])
         for title, group in others.items():
-            count(title, guard, kind, group)
+            count(title, detector, kind, group)
         if kind == "xray":
             unseen = images[test & (np.isin(sources, list(left_out)) if left_out else True)]
-            measure_changes(guard, unseen[:SAMPLE])
+            measure_changes(detector, unseen[:SAMPLE])
 
 
-def measure_changes(guard: Detector, images: Grey) -> None:
+def measure_changes(detector: Detector, images: Grey) -> None:
     for title, change in CHANGES.items():
         changed = (np.asarray(change(Image.fromarray(image).copy())) for image in images)
-        count(title, guard, "xray", (prepare(each, SETTINGS["xray"]).pixels for each in changed))
+        count(title, detector, "xray", (prepare(each, SETTINGS["xray"]).pixels for each in changed))
     outcomes: Counter[str] = Counter()
     for image in images:
         for pose in POSES[1:]:
             turned = pose.applied(image)
-            found = check_xray(guard, turned)
+            found = check_xray(detector, turned)
             is_right = np.array_equal(found.pose.applied(turned), image)
             outcomes["refused" if found.refusal else "put right" if is_right else "WRONG"] += 1
     print(f"  turned or inverted: {dict(outcomes)}")
@@ -121,7 +121,7 @@ def wrong(kind: Kind, data: Path, scratch: Path) -> dict[str, list[Grey]]:
         "lateral": laterals[2:],
         "the other modality": tests[:: len(tests) // SAMPLE],
     }
-    for title, names in wrong_kinds.JUDGING.items():
+    for title, names in wrong_kinds.HELD_OUT.items():
         groups[title] = [scratch / f"{name}.png" for name in names.split()]
     return {f"wrong: {title}": from_files(paths, kind) for title, paths in groups.items()}
 
@@ -136,7 +136,7 @@ def scanners(kind: Kind, *paths: Path) -> dict[str, list[Grey]]:
 
 
 def main(data: Path, scratch: Path) -> None:
-    for name in wrong_kinds.names(wrong_kinds.TUNING) + wrong_kinds.names(wrong_kinds.JUDGING):
+    for name in wrong_kinds.names(wrong_kinds.TUNING) + wrong_kinds.names(wrong_kinds.HELD_OUT):
         Image.fromarray(wrong_kinds.picture(name)).save(scratch / f"{name}.png")
     radiographs = scanners("xray", data / "scanner/xray", wrong_kinds.path_of("RG1_UNCR.dcm"))
     radiographs |= wrong("xray", data, scratch)

@@ -18,7 +18,6 @@ from lunglens.geometry.placement import Placement
 from lunglens.preprocess import Preprocessing, prepare, read_picture
 from lunglens.read import open_study, study_from_array, study_from_dataset
 from lunglens.read.pixels.film import find_film
-from lunglens.reports import triage
 from lunglens.reports.previews import preview_png
 from lunglens.screening import Screener
 from lunglens.study import Box
@@ -186,7 +185,8 @@ def test_a_framed_xray_is_known_as_one_and_its_map_lies_on_it(
 
 def test_finding_a_film_needs_no_scipy():
     code = (
-        "import sys, numpy; from lunglens.read.pixels.film import find_film; from tests import phantoms;"
+        "import sys, numpy; from tests import phantoms;"
+        "from lunglens.read.pixels.film import find_film;"
         "assert find_film(numpy.pad(phantoms.xray(), 90)); assert 'scipy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -261,7 +261,7 @@ def test_real_films_keep_their_answers_in_any_frame(shared):
     ill = [film for film, label in zip(films, table.label, strict=True) if label == "pneumonia"]
     framed = [frame(ill[n], rng(n)) for n, frame in enumerate(2 * [*frames.FRAMES.values()])]
     before, after = (
-        np.array([triage.group(result) for result in lunglens.screen(images, heatmaps="none")])
+        np.array([result.triage for result in lunglens.screen(images, heatmaps="none")])
         for images in (ill[: len(framed)], framed)
     )
     assert (after == "clear").sum() <= (before == "clear").sum() + 1
