@@ -20,7 +20,7 @@ from lunglens.metrics import Estimate
 
 POPULATION = 20_000
 SIZES = (5, 20, 200)
-FEWEST_RUNS = 0.5  # a metric that fewer samples than this share can show is too noisy to judge
+FEWEST_RUNS = 0.5  # a metric that fewer samples than this share can show is too noisy to rate
 LABELS = ["normal", "pneumonia", "covid"]
 
 
@@ -87,8 +87,9 @@ def estimates(studies: Studies) -> Iterator[tuple[str, str, Estimate | None]]:
     }
     if whole:
         pairs["Paired macro F1"] = [metrics.macro_f1_of(truth, e, patients) for e in (said, rival)]
+    compared = {"Paired AUROC": covid, "Paired macro F1": truth}
     for kind, pair in pairs.items():
-        yield kind, "", metrics.difference(*pair, patients)
+        yield kind, "", metrics.difference(*pair, patients, compared.get(kind))
 
 
 def coverage(

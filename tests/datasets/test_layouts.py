@@ -159,6 +159,15 @@ def test_masks_notes_and_loops_in_class_folders_are_no_examples(tmp_path, touch)
     assert facts(tmp_path, "label") == [("covid",), ("lung opacity",)]
 
 
+def test_a_hidden_folder_is_left_out_only_if_it_is_not_the_users(tmp_path, touch):
+    touch("set/covid/.2021/1.png", "set/covid/.git/2.png", "set/normal/3.png", ".cache/3.png.lock")
+    found = load_dataset(tmp_path, kind="xray").examples
+    assert [(each.label, each.path.name) for each in found] == [
+        ("covid", "1.png"),
+        ("normal", "3.png"),
+    ]
+
+
 def test_dicom_headers_give_the_patients_without_passing_on_their_ids(tmp_path):
     for n, patient in enumerate(("MRN-1", "MRN-1", "MRN-2")):
         dataset = phantoms.xray_dataset(phantoms.xray(seed=n), PatientID=patient)

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from lunglens.datasets import Example
-from lunglens.datasets.lesions import lesion_mask
+from lunglens.datasets.lesions import label_maps_among, lesion_mask
 from lunglens.errors import ReadError
 from lunglens.preprocess import Preprocessing
 from lunglens.training.data.cache import prepared_images
@@ -87,6 +87,24 @@ def test_lossy_masks(tmp_path, name, quality):
 def test_an_ambiguous_mask_is_an_error_that_names_its_values(tmp_path, values, name):
     with pytest.raises(ReadError, match=rf"{name} holds the values \d+, .*lung and which lesion"):
         read(drawn(*values), tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "expected"),
+    [
+        ((1, 1, 2, 2), (1, 2, 1, 2), LEFT),  # a wholly opaque lung
+        ((1, 1, 2, 2), (2, 2, 2, 2), RIGHT | LEFT),
+        ((1, 1, 2, 2), (1, 0, 1, 2), IN_LEFT),
+        ((1, 2, 3, 4), (1, 0, 1, 2), NONE),  # the tip of the second lung
+        ((1, 2, 1, 2), (0, 2, 0, 2), NONE),
+    ],
+)
+def test_a_folder_settles_what_one_label_map_cannot_show(tmp_path, usual, odd, expected):
+    masks = [tmp_path / f"{name}.png" for name in "abc"]
+    for path, values in zip(masks, (odd, usual, usual), strict=True):
+        drawn(*values).save(path)
+    found = lesion_mask(masks[0], [], RIGHT.shape, label_map=label_maps_among(masks)[masks[0]])
+    assert (found == expected).all()
 
 
 def test_among_label_maps_a_mask_of_ones_is_healthy_lung(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 
 from lunglens.datasets import Example, write_manifest
 from lunglens.datasets.fingerprint import write_fingerprint
+from lunglens.datasets.tables import read_table
 from lunglens.errors import DataError
 from lunglens.evaluation.calibration.refit import calibrate_copy, calibrate_in_place
 from lunglens.evaluation.card import card_metrics
@@ -20,7 +22,7 @@ from lunglens.evaluation.results.heatmaps import (
     evaluate_heatmaps,
     peak,
 )
-from lunglens.evaluation.run import Options, evaluate
+from lunglens.evaluation.run import evaluate
 from lunglens.models.folder import open_model, seal
 from lunglens.models.spec import TrainingData
 from lunglens.preprocess import Prepared
@@ -60,7 +62,13 @@ def manifest_of(examples, path):
     return path
 
 
-def test_evaluate_counts_everything_and_names_overlap(run, model, examples, tmp_path):
+def paths_in(out):
+    return [row.cells["path"] for row in read_table(out / "predictions.csv", ["path"]).rows]
+
+
+def test_evaluate_counts_everything_but_patients_that_the_model_has_seen(
+    run, model, examples, tmp_path
+):
     (broken := tmp_path / "broken.png").write_bytes(b"no picture")
     tested = [examples[0], replace(examples[1], patient=examples[0].patient), *examples[16:32]]
     tested.append(Example(path=broken, label="covid"))
@@ -70,10 +78,11 @@ def test_evaluate_counts_everything_and_names_overlap(run, model, examples, tmp_
     status, printed = run("evaluate", model, data, "--out", out, "--heatmap-images", 2)
     found = json.loads((out / "metrics.json").read_text())
     assert status == 0
-    assert (found["studies"], found["statuses"]["error"]) == (19, 1)
+    assert (found["studies"], found["statuses"]["error"], found["left_out"]) == (17, 1, 2)
     assert found["key_figures"]["AUROC, ill against normal"]["value"] == 1
     assert found["overlap"] == {"training": 1, "same_patient_as_training": 1, "calibration": None}
-    assert "1 of these studies are in the training data" in printed
+    assert "Left out 2 of the 19 studies" in printed
+    assert examples[1].path.name not in {Path(row).name for row in paths_in(out)}
     assert list(found["heatmaps"]) == ["attribution", "generic", "random", "centre"]
     assert abs(found["heatmaps"]["generic"]["likeness_with_shuffled_weights"]) < 0.8
     page = (out / "report.html").read_text()
@@ -81,9 +90,24 @@ def test_evaluate_counts_everything_and_names_overlap(run, model, examples, tmp_
     assert "t-SNE" in page
     assert (model / "model.json").read_bytes() == before
 
-    options = Options(against=out / "predictions.csv", heatmap_images=0)
-    same = evaluate(model, data, options).metrics.comparison
+    same = evaluate(
+        model, data, against=out / "predictions.csv", heatmap_images=0
+    ).metrics.comparison
     assert all(each.low < each.value == 0 < each.high for each in same.differences.values())
+
+
+def test_a_seen_patient_is_known_by_another_split_and_by_either_model(
+    model, tiny_model, examples, tmp_path
+):
+    rows = [replace(examples[0], split="train"), replace(examples[1], patient=examples[0].patient)]
+    rows = [replace(row, split=row.split or "test") for row in (*rows, *examples[22:26])]
+    data = manifest_of([*rows, replace(examples[2], split="train")], tmp_path / "data.csv")
+    compared = evaluate(tiny_model, data, against=model, heatmap_images=0).metrics
+    assert (compared.studies, compared.left_out) == (4, 1)
+    assert compared.comparison.key_figures["Accuracy"].count == 4
+    trained = evaluate(model, data, split="train", heatmap_images=0).metrics
+    assert (trained.studies, trained.left_out) == (2, 0)
+    assert trained.warnings[0].startswith("Overlap: 1 of the 2 studies")
 
 
 def test_calibrate_uses_no_barred_study_and_is_remembered(run, model, examples, tmp_path):
@@ -104,8 +128,13 @@ def test_calibrate_uses_no_barred_study_and_is_remembered(run, model, examples, 
     assert "Coverage of covid was not shown" in printed
     assert open_model(model).spec.calibration != calibration
 
-    found = evaluate(out, data, Options(split="val", heatmap_images=0)).metrics
-    assert found.overlap.calibration == 48 - 4
+    assert evaluate(out, data, split="val", heatmap_images=0).metrics.left_out == 48 - 3
+    # With no new patient but one who cannot be read, it shows the seen ones, and says so.
+    (broken := tmp_path / "broken.png").write_bytes(b"no picture")
+    used = manifest_of([*examples[4:], Example(path=broken, label="covid")], tmp_path / "used.csv")
+    found = evaluate(out, used, heatmap_images=0).metrics
+    assert (found.overlap.calibration, found.left_out) == (48 - 4, 0)
+    assert "too good" in found.warnings[0]
     assert found.key_figures["True label ruled out"].value <= 0.05
     assert found.triage.not_clear.specificity.value > 0.7
     assert run("calibrate", model, data, "--out", out)[0] == 2
@@ -197,6 +226,17 @@ def test_a_mask_marks_lesions_in_white_and_not_its_lungs(tiny_model, examples, t
         "centre"
     ].pointing
     assert (pointing.value, pointing.count) == (pytest.approx(1 / 3), 3)
+
+
+def test_a_label_map_of_lungs_alone_is_not_pointed_at(tiny_model, examples, tmp_path):
+    marked = []
+    for example, corner in zip(examples[-3:], (2, 1, 1), strict=True):
+        mask = np.ones((HEIGHT, WIDTH), np.uint8)
+        mask[4:12, 4:12] = corner
+        Image.fromarray(mask).save(path := tmp_path / example.path.name)
+        marked.append(replace(example, mask=path))
+    found = evaluate_heatmaps(open_model(tiny_model), marked, blanking_images=0)["centre"].pointing
+    assert (found.value, found.count) == (0, 1)
 
 
 def test_a_slice_model_is_evaluated_on_whole_scans_too(run, model, tmp_path):

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lunglens.datasets.tables import read_table
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.results.summary import Evaluation
-from lunglens.evaluation.run import Options, evaluate
+from lunglens.evaluation.run import evaluate
 from lunglens.reports.table import write_csv
 from lunglens.result import Result
 
@@ -79,8 +80,9 @@ def test_the_published_scan_tables(table, matrix, published):
     assert ours == pytest.approx(published, abs=1e-3)
 
 
-def test_every_study_is_counted_in_a_table_of_format_1():
-    found = evaluate(SAMPLES / "predictions.csv").metrics
+@pytest.mark.parametrize("sample", ["predictions.csv", "predictions-2.csv"])
+def test_every_study_is_counted_in_a_stored_table(sample):
+    found = evaluate(SAMPLES / sample).metrics
     assert found.statuses == {"decided": 3, "uncertain": 3, "refused": 1, "error": 1}
     assert {name: each.value for name, each in found.key_figures.items()} == pytest.approx(
         {
@@ -107,7 +109,7 @@ def test_metrics_of_format_1_keep_their_meaning():
     stored = Evaluation.model_validate_json((SAMPLES / "metrics.json").read_bytes())
     today = evaluate(SAMPLES / "predictions.csv").metrics
     assert (stored.format_version, stored.by_image.confusion) == (1, today.by_image.confusion)
-    assert stored.model_dump(mode="json", exclude={"triage"}) == json.loads(
+    assert stored.model_dump(mode="json", exclude={"triage", "left_out"}) == json.loads(
         (SAMPLES / "metrics.json").read_text()
     )
     then, now = ({k: v.value for k, v in each.key_figures.items()} for each in (stored, today))
@@ -167,7 +169,7 @@ def test_patients_vote_and_subgroups_hold_everyone(table):
 def test_predictive_values_and_calibration_error(table):
     rows = [("covid", 0.95)] * 90 + [("covid", 0.05)] * 10
     rows += [("non-covid", 0.05)] * 80 + [("non-covid", 0.95)] * 20
-    found = evaluate(table("label,p_covid", rows), options=Options(prevalence=0.1)).metrics
+    found = evaluate(table("label,p_covid", rows), prevalence=0.1).metrics
     covid = found.predictive_values[-1]
     assert covid.positive.value == pytest.approx(0.09 / (0.09 + 0.18))
     assert covid.negative.value == pytest.approx(0.72 / (0.72 + 0.01))
@@ -179,20 +181,20 @@ def test_the_test_split_is_the_default(table):
     rows = [("normal", "normal", "train"), ("covid", "covid", "val"), ("covid", "normal", "test")]
     path = table("label,prediction,split", rows)
     assert evaluate(path).metrics.key_figures["Accuracy"].value == 0
-    assert "train split" in " ".join(evaluate(path, options=Options(split="all")).metrics.warnings)
+    assert "train split" in " ".join(evaluate(path, split="all").metrics.warnings)
     with pytest.raises(UsageError, match="It has: test, train, val, all"):
-        evaluate(path, options=Options(split="holdout"))
+        evaluate(path, split="holdout")
     with pytest.raises(UsageError, match="no values for ward"):
-        evaluate(path, options=Options(by=["Ward"]))
+        evaluate(path, by=["Ward"])
 
 
 def test_a_comparison_pairs_rows_by_path(table):
     truth = ["normal", "covid"] * 30
     flawed = [(f"{i}.png", label, "normal" if i < 20 else label) for i, label in enumerate(truth)]
     flawless = [(f"{i}.png", label) for i, label in enumerate(truth)][::-1]
-    options = Options(against=table("file,predicted", flawless, "other.csv"))
     comparison = evaluate(
-        table("path,label,prediction", flawed), options=options
+        table("path,label,prediction", flawed),
+        against=table("file,predicted", flawless, "other.csv"),
     ).metrics.comparison
     assert (comparison.only_this_right, comparison.only_other_right) == (0, 10)
     assert comparison.differences["Accuracy"].value == pytest.approx(-10 / 60)
@@ -221,6 +223,56 @@ def test_the_answers_of_a_screening_run_are_not_taken_for_truth(tmp_path, manife
     assert evaluate(path, manifest).metrics.key_figures["Sensitivity, not clear"].value == 0
     with pytest.raises(DataError, match="no true labels"):
         evaluate(path)
+
+
+def test_results_of_format_1_still_evaluate(tmp_path, table):
+    for name in "abc":
+        (tmp_path / f"{name}.dcm").touch()
+    data = table("path,label", [("a.dcm", "covid"), ("b.dcm", "normal"), ("c.dcm", "covid")])
+    found = evaluate(SAMPLES.parents[1] / "reports/samples/results.csv", data).metrics
+    assert (found.labels, found.statuses["error"]) == (["normal", "pneumonia", "covid"], 1)
+    flagged = found.triage.flagged
+    assert (flagged.sensitivity.value, flagged.specificity.value) == (0.5, 0)
+
+
+def test_written_predictions_hold_triage_and_score(run, tmp_path):
+    run("evaluate", SAMPLES / "predictions.csv", "--out", tmp_path)
+    rows = [row.cells for row in read_table(tmp_path / "predictions.csv", ["path"]).rows]
+    assert [(row["triage"], row["score"][:4]) for row in rows[2:7]] == [
+        *(("not-screened", ""), ("clear", "0.08"), ("review", "0.7")),
+        *(("not-screened", ""), ("flagged", "0.98")),
+    ]
+
+
+def test_a_lunglens_table_says_which_labels_are_findings(table):
+    """By spelling both are findings, and `scar` is neither a study's label nor its answer."""
+    header = "label,format_version,triage,prediction,possible,p_grade_a,p_grade_b,p_scar"
+    well, ill = ("clear", "grade a", "grade a"), ("flagged", "grade b", "grade b|scar")
+    rows = [("grade a", 2, *well, 0.8, 0.1, 0.1), ("grade b", 2, *well, 0.8, 0.1, 0.1)]
+    rows += [("grade b", 2, *ill, 0.1, 0.5, 0.4)] * 3
+    found, predictions = evaluate(table(header, rows))
+    assert predictions.schema.findings == ["grade b", "scar"]
+    assert found.triage.flagged.sensitivity.value == 0.75
+
+
+def test_a_comparison_takes_both_by_the_first_ones_findings(table):
+    rows = [("a.png", "a", 2, "clear", "a"), ("b.png", "b", 2, "flagged", "b")]
+    other = table("path,prediction", [("a.png", "a"), ("b.png", "a")], "other.csv")
+    own = table("path,label,format_version,triage,prediction", rows)
+    assert (
+        evaluate(own, against=other).metrics.comparison.differences["Sensitivity, flagged"].value
+        == 1
+    )
+
+
+def test_triage_comes_first_and_inseparable_labels_share_a_probability(run, tmp_path):
+    _, printed = run("evaluate", SAMPLES / "predictions.csv", "--out", tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert printed.splitlines()[1].split()[:2] == ["Sensitivity,", "flagged"]
+    assert page.index("<h2>Triage") == page.index("<h2>")
+    mistakes = page.partition("The worst mistakes")[2]
+    assert "pneumonia-like opacity 0.98" in mistakes
+    assert "0.43" not in mistakes
 
 
 def test_other_findings_are_shown_apart(table):

@@ -133,11 +133,23 @@ def test_four_wins_or_ties_of_four_patients_prove_nothing(images):
         lambda said: metrics.macro_f1_of(truth, said, patients),
         lambda said: metrics.auroc_of(truth[:, 1], said, patients),
     ]
-    for of in statistics:
+    for of, classes in zip(statistics, (None, truth, truth[:, 1]), strict=True):
         right, wrong = of(patients % 2), of(1 - patients % 2)
-        wins, ties = (metrics.difference(right, other, patients) for other in (wrong, right))
+        wins, ties = (
+            metrics.difference(right, other, patients, classes) for other in (wrong, right)
+        )
         assert wins.low < 0 < wins.value == wins.high == 1
         assert ties.low == -ties.high < -0.5
+
+
+def test_a_paired_auroc_narrows_with_its_rarer_class_alone():
+    def margin(ill):
+        positive = np.arange(200) < ill
+        area = metrics.auroc_of(positive, positive)
+        return metrics.difference(area, area, range(200), positive).high
+
+    assert margin(100) < 0.01
+    assert margin(3) > 0.4
 
 
 @pytest.mark.parametrize("scenario", [Scenario(3.0, 8, rare=False), Scenario(1.0, 8, rare=True)])

@@ -49,7 +49,9 @@ def evaluate(
     from lunglens.reports.run.console import printable
 
     report.check_folder(out)
-    options = run.Options(
+    evaluated = run.evaluate(
+        model,
+        data,
         split=split,
         by=by or (),
         prevalence=prevalence,
@@ -57,15 +59,15 @@ def evaluate(
         boxes=boxes,
         heatmap_images=heatmap_images,
     )
-    evaluated = run.evaluate(model, data, options)
     earlier = report.write_evaluation(evaluated, out)
 
     found = evaluated.metrics
-    shown = dict(found.key_figures)
-    for threshold, rates in found.triage or ():
-        for name, each in (("PPV", rates.ppv), ("NPV", rates.npv)):
-            if each:
-                shown[f"{name}, {threshold.replace('_', ' ')}"] = each
+    shown = {
+        f"{name.upper() if name.endswith('pv') else name.title()}, {at.replace('_', ' ')}": each
+        for at, rates in found.triage or ()
+        for name, each in rates
+        if each
+    } | found.key_figures
     width = max(map(len, shown))
     lines = [
         f"{found.model} on {found.data} ({found.split}): "

@@ -27,7 +27,7 @@ class Example:
 
     path: Path
     label: str | None = None
-    patient: str = ""  # the path stands in where the patient is unknown
+    patient: str = ""  # the path, where the patient is unknown
     split: Split | None = None
     fold: int | None = None
     source: str | None = None

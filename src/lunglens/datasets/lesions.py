@@ -1,5 +1,6 @@
 """Where an example's lesions lie, from its mask or its boxes. docs/manifests.md has the rules."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,12 +24,15 @@ LEAST_LEVEL_SHARE = 0.02  # of the flat, marked pixels; a rarer grey is an artef
 TOUCHING, ENCLOSED = 0.1, 0.5  # the share of one region's outline that the other borders
 STACKED = 0.3  # the share of columns that two regions have in common; lungs lie side by side
 LEAST_LUNG_RATIO = 0.25  # of the smaller lung to the larger
+# What a folder of label maps shows: 1 is lung, and 2 is in doubt, lesion, or the other lung.
+UNSETTLED, LUNG_AND_LESION, TWO_LUNGS = 1, 2, 3
+MOST_VOTES = 25  # masks whose shapes settle their folder, if more than half agree
 
 
 def lesion_mask(
-    mask: Path | None, boxes: Sequence[Box], shape: tuple[int, ...], *, label_map: bool = False
+    mask: Path | None, boxes: Sequence[Box], shape: tuple[int, ...], *, label_map: int = 0
 ) -> Mask:
-    """Return the lesions of an image of this shape. In a `label_map`, 1 alone is lung too."""
+    """Return the lesions of an image of this shape. `label_map` is from `label_maps_among`."""
     lesions = np.zeros(shape, dtype=bool)
     if mask:
         marked = Image.fromarray(_lesions(mask, label_map))
@@ -43,15 +47,28 @@ def lesion_mask(
     return lesions
 
 
-def label_maps_among(masks: Iterable[Path | None]) -> set[Path]:
-    """Return the masks of each folder that holds label maps, whose healthy ones look binary."""
-    listed, holds = [mask for mask in masks if mask], dict[Path, bool]()
-    for mask in listed:
-        if mask.parent not in holds:
-            with suppress(ReadError):  # reported when it is used
-                if (highest := _values(mask)[0].max()) > 1:
-                    holds[mask.parent] = highest <= LAST_LABEL
-    return {mask for mask in listed if holds.get(mask.parent)}
+def label_maps_among(masks: Iterable[Path | None]) -> dict[Path | None, int]:
+    """Return the masks in folders of label maps, each with the convention of its folder.
+
+    One mask may not show it: a healthy one looks binary, and an opaque lung like a second lung.
+    """
+    folders = defaultdict(list)
+    for mask in filter(None, masks):
+        folders[mask.parent].append(mask)
+    return {mask: kind for own in folders.values() if (kind := _convention(own)) for mask in own}
+
+
+def _convention(masks: list[Path]) -> int:
+    votes = Counter[int]()
+    for mask in masks:
+        with suppress(ReadError):  # reported when it is used
+            labels = _values(mask)[0]
+            if labels.max() > LAST_LABEL or votes.total() == MOST_VOTES:
+                break
+            if labels.max() > 1:
+                votes[_by_shape(labels) or UNSETTLED] += 1
+    majority = (kind for kind, count in votes.items() if 2 * count > votes.total())
+    return next(majority, UNSETTLED if votes else 0)
 
 
 def _values(mask: Path) -> tuple[NDArray[Any], bool]:
@@ -66,7 +83,7 @@ def _values(mask: Path) -> tuple[NDArray[Any], bool]:
         raise ReadError(f"the mask {mask} is not a readable picture.") from error
 
 
-def _lesions(mask: Path, label_map: bool) -> Mask:
+def _lesions(mask: Path, label_map: int) -> Mask:
     values, lossy = _values(mask)
     if (highest := int(values.max())) > 255:  # 16 bits
         values = np.ceil(values / 257).clip(max=255).astype(np.uint8)
@@ -77,8 +94,10 @@ def _lesions(mask: Path, label_map: bool) -> Mask:
         return (values >= LESION_FROM) & any(level in LESION_GREYS for level in levels or [0])
     if len(levels) == 1 and not (label_map and highest < FIRST_LESION_LABEL):
         return values > levels[0] // 2
-    if highest <= LAST_LABEL and not lossy and (found := _of_labels(values)) is not None:
-        return found
+    if highest <= LAST_LABEL and not lossy:
+        settled = label_map > UNSETTLED or highest == 1
+        if convention := label_map if settled else _by_shape(values):
+            return values >= (2 if convention == LUNG_AND_LESION else FIRST_LESION_LABEL)
     raise ReadError(
         f"the mask {mask} holds the values {', '.join(map(str, levels))}, and it is not clear "
         "which are lung and which lesion. Save it as a PNG with lesions at 255, lungs at 128 or 0."
@@ -97,20 +116,20 @@ def _flat_levels(values: NDArray[Any]) -> list[int]:
     return [*levels, 255] if values.max() >= LESION_GREYS.start else levels  # too small to be flat
 
 
-def _of_labels(labels: NDArray[Any]) -> Mask | None:
+def _by_shape(labels: NDArray[Any]) -> int | None:
     """1 and 2 are either the two lungs, or lung and the lesions in it. Their shapes tell which."""
     from scipy.ndimage import binary_dilation  # slow to import
 
     first, second, lesions = labels == 1, labels == 2, labels >= FIRST_LESION_LABEL
     if not (first.any() and second.any()):
-        return lesions if first.any() or lesions.any() else None
+        return TWO_LUNGS if lesions.any() else None
     pairs = (first, second), (second, first)
     bordered = max(other[binary_dilation(one) & ~one].mean() for one, other in pairs)
     stacked = max(other.any(axis=0)[one.any(axis=0)].mean() for one, other in pairs)
     nested = bordered >= ENCLOSED or (bordered >= TOUCHING and stacked >= STACKED)
     if lesions.any():
-        return None if nested else lesions
+        return None if nested else TWO_LUNGS
     if nested:
-        return second
+        return LUNG_AND_LESION
     smaller, larger = sorted((first.sum(), second.sum()))
-    return lesions if bordered < TOUCHING and smaller >= LEAST_LUNG_RATIO * larger else None
+    return TWO_LUNGS if bordered < TOUCHING and smaller >= LEAST_LUNG_RATIO * larger else None

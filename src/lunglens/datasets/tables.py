@@ -110,7 +110,7 @@ def read_table(path: Path, keys: Sequence[str], aliases: Mapping[str, str] | Non
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Return CSV in which no cell can act as a formula; `read_table` takes the guard off again."""
+    """Return CSV in which no cell can act as a formula; `read_table` undoes the escaping."""
     text = io.StringIO()
     csv.writer(text).writerows(map(spreadsheet_text, row) for row in rows)
     return "\N{BYTE ORDER MARK}" + text.getvalue()  # without it, Excel misreads UTF-8

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lunglens.datasets import Example
-from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
+from lunglens.evaluation.predictions import Predictions, in_scope, predict
 from lunglens.evaluation.results.key_metrics import key_metrics, pairs
 from lunglens.metrics import Estimate
 from lunglens.models.folder import open_model
@@ -18,26 +18,17 @@ def card_metrics(
 ) -> list[Metric]:
     """Screen the examples, and return the key metrics for all of them and for each source."""
     model = open_model(model_dir)
-    fitting = [
-        examples[index] for index in without_other_findings(examples, model.spec.label_schema)
-    ]
-    if not fitting:
-        return []
-    return metrics_of(predict(model, fitting), data_name)
+    scoped = [example for example in examples if in_scope(example, model.spec.label_schema)]
+    return metrics_of(predict(model, scoped), data_name) if scoped else []
 
 
 def metrics_of(everything: Predictions, data_name: str) -> list[Metric]:
     """Return the key metrics for all of the predictions and for each source."""
     sources = np.unique(everything.sources).tolist()
-    if len(sources) == 1:
-        parts = {data_name: _of_one_source(everything)}
-    else:
-        parts = {data_name: key_metrics(everything)} | {
-            f"{data_name}, {source}": _of_one_source(
-                everything.where(np.flatnonzero(everything.sources == source))
-            )
-            for source in sources
-        }
+    parts = {data_name: key_metrics(everything)} if len(sources) > 1 else {}
+    for source in sources:
+        title = f"{data_name}, {source}" if len(sources) > 1 else data_name
+        parts[title] = _of_one_source(everything.only(everything.sources == source))
     return [
         Metric(name=name, data=data, **estimate.model_dump())
         for data, estimates in parts.items()

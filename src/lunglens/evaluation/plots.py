@@ -26,8 +26,8 @@ class Plot(NamedTuple):
 
 def curves(predictions: Predictions) -> Iterator[Plot]:
     """Yield the ROC, precision-recall and reliability curves, where the data can show them."""
-    findings = np.compress(predictions.schema.is_finding, predictions.labels).tolist()
-    each_class = [against_rest(predictions, name) for name in findings]
+    separable = [name for name in predictions.schema.findings if [name] in predictions.groups]
+    each_class = [against_rest(predictions, name) for name in separable]
     every = main_contrasts(predictions) + (each_class if len(predictions.labels) > 2 else [])
     contrasts = [
         each
@@ -104,8 +104,7 @@ def _unit_square(across: str, up: str, *, diagonal: bool) -> Axes:
 
 
 def _finished(axes: Axes, caption: str) -> Plot:
-    figure, file = axes.get_figure(root=True), BytesIO()
-    assert figure is not None
+    figure, file = axes.figure.figure, BytesIO()
     if len(axes.get_legend_handles_labels()[1]) <= MOST_IN_LEGEND:
         figure.legend(loc="outside lower center", ncols=2, fontsize=8, frameon=False)
     figure.savefig(file, format="png")

@@ -17,7 +17,7 @@ from lunglens.decide.statements import UNNAMED_SOURCE
 from lunglens.errors import LungLensError, ReadError
 from lunglens.labels import LabelSchema, Triage
 from lunglens.labels.spelling import allowed_classes
-from lunglens.metrics import NO_ANSWER, Flags, Floats, Indices, any_class, codes
+from lunglens.metrics import NO_ANSWER, Flags, Floats, Indices, any_class, numbered
 from lunglens.models.folder import ModelFolder
 from lunglens.result import Result, Status
 from lunglens.screening import Screener
@@ -79,6 +79,10 @@ class Predictions:
     def labels(self) -> list[str]:
         return self.schema.names
 
+    @property
+    def rows(self) -> Iterator[tuple[Example, Answer]]:
+        return zip(self.examples, self.answers, strict=True)
+
     @cached_property
     def truth(self) -> Flags:
         return label_mask(self.examples, self.schema)
@@ -89,7 +93,11 @@ class Predictions:
 
     @cached_property
     def patients(self) -> Indices:
-        return codes([example.patient for example in self.examples])
+        return numbered([example.patient for example in self.examples])
+
+    @property
+    def patient_count(self) -> int:
+        return np.unique(self.patients).size
 
     @cached_property
     def sources(self) -> NDArray[np.str_]:
@@ -130,6 +138,15 @@ class Predictions:
     def scored(self) -> Flags:
         return ~any_class(np.isnan(self.scores))
 
+    @cached_property
+    def groups(self) -> list[list[str]]:
+        """The labels, with those that no answer separates as one: their split means nothing."""
+        groups: dict[object, list[str]] = {}
+        for label, left in zip(self.schema.labels, self.left[self.answered].T, strict=True):
+            key = (label.finding, left.tobytes()) if left.any() else label.name
+            groups.setdefault(key, []).append(label.name)
+        return list(groups.values())
+
     def sides(self, columns: Flags) -> tuple[Flags, Flags]:
         """Return the studies that certainly have one of these classes, and certainly have none."""
         return ~any_class(self.truth[:, ~columns]), ~any_class(self.truth[:, columns])
@@ -143,8 +160,12 @@ class Predictions:
             answers=[self.answers[position] for position in positions],
         )
 
+    def only(self, kept: ArrayLike) -> "Predictions":
+        """Return the predictions where a mask is true."""
+        return self.where(np.flatnonzero(kept).tolist())
+
     def with_logits(self) -> "Predictions":
-        return self.where(i for i, answer in enumerate(self.answers) if answer.logits is not None)
+        return self.only([answer.logits is not None for answer in self.answers])
 
     def for_fitting(self) -> Scored:
         """Return what a calibration is fitted on."""
@@ -179,10 +200,9 @@ class Predictions:
         return Answer("uncertain", choice, scores=None if mean is None else mean.tolist())
 
 
-def without_other_findings(examples: Sequence[Example], schema: LabelSchema) -> list[int]:
-    """Return the positions of all but the `other` examples, if the model has no class for those."""
-    fits = allowed_classes(OTHER_FINDINGS, schema)
-    return [index for index, each in enumerate(examples) if fits or each.label != OTHER_FINDINGS]
+def in_scope(example: Example, schema: LabelSchema) -> bool:
+    """Return False for a study of other findings, unless the model has a class that holds them."""
+    return example.label != OTHER_FINDINGS or bool(allowed_classes(OTHER_FINDINGS, schema))
 
 
 def opened(examples: Iterable[Example], kind: Kind) -> Iterator[Study | Rejected]:
@@ -208,7 +228,7 @@ def predict(model: ModelFolder, examples: Sequence[Example], *, guard: bool = Tr
     """Screen the examples exactly as `lunglens screen` would."""
     schema = model.spec.label_schema
     # A label that fits no class is reported before the long work, not after it.
-    label_mask([examples[index] for index in without_other_findings(examples, schema)], schema)
+    label_mask([example for example in examples if in_scope(example, schema)], schema)
     with_features = set(np.random.default_rng(0).permutation(len(examples))[:MOST_FEATURES])
     with Screener(model.path, heatmaps="none", guard=guard) as screener:
         results = screener.screen(opened(examples, model.spec.kind))

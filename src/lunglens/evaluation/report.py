@@ -37,15 +37,17 @@ def check_folder(out: Path) -> None:
 def write_evaluation(evaluated: Evaluated, out: Path) -> Path | None:
     """Write the three files. Return where an earlier evaluation was moved, if there was one."""
     check_folder(out)
-    evaluation, predictions = evaluated.metrics, evaluated.predictions
+    evaluation, predictions = evaluated
     model = predictions.model
     page = render(
         "evaluation/templates/evaluation.html",
         evaluation=evaluation,
+        schema=predictions.schema,
+        groups=predictions.groups,
         rule=describe_calibration(model.spec.calibration) if model else [],
         curves=list(plots.curves(predictions)),
         feature_maps=list(plots.feature_maps(predictions)),
-        pictures=_pictures(predictions.where(worst_mistakes(predictions))),
+        pictures=_pictures(worst_mistakes(predictions)),
     )
     contents = (evaluation.model_dump_json(indent=1) + "\n", predictions_csv(predictions), page)
     out.mkdir(parents=True, exist_ok=True)

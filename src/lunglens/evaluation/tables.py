@@ -83,7 +83,7 @@ def predictions_csv(predictions: Predictions) -> str:
             *(answer.most_likely, answer.status, "|".join(answer.possible), answer.reason),
             *(answer.scores or unscored),
         ]
-        for example, answer in zip(predictions.examples, predictions.answers, strict=True)
+        for example, answer in predictions.rows
     )
     return csv_text([header, *rows])
 
@@ -150,13 +150,15 @@ def _labels(table: Table, examples: Sequence[Example]) -> tuple[list[str], dict[
     """Return the tool's classes, and the column of scores for each that has one."""
     true = [label for label in class_names(e.label for e in examples) if label != OTHER_FINDINGS]
     said = {canonical_label(known(row.cells.get("prediction", ""))) for row in table.rows} - {""}
-    by_heading = {
-        column_name(label): label for label in (*USUAL_ORDER, OTHER_FINDINGS, *true, *said)
-    }
+    left = {canonical_label(known(row.cells.get("possible", ""))) for row in table.rows}
+    named = (*class_names(left), *USUAL_ORDER, OTHER_FINDINGS, *true, *said)
+    by_heading = {column_name(label): label for label in named}
     score_columns: dict[str, str] = {}
     for column in table.columns:
         ending = column.partition("_")[2] if column.startswith(SCORE_PREFIXES) else ""
-        label = by_heading.get(column_name(canonical_label(ending)))
+        # In LungLens's own tables each is a class, even one that no study has or was given.
+        own = ending if "format_version" in table.columns else None
+        label = by_heading.get(column_name(canonical_label(ending)), own)
         if label and score_columns.setdefault(label, column) != column:
             raise DataError(
                 f"{table.path}: {score_columns[label]} and {column} are for the same class."

@@ -10,19 +10,19 @@ Flags: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.intp]
 
 
-def codes(names: ArrayLike) -> Indices:
+def numbered(names: ArrayLike) -> Indices:
     """Number the distinct names from 0."""
     return np.unique(np.asarray(names), return_inverse=True)[1]
 
 
-def patient_codes(patients: ArrayLike | None, studies: int) -> Indices:
+def patient_numbers(patients: ArrayLike | None, studies: int) -> Indices:
     """Number the patients from 0. Without any, each study is a patient of its own."""
-    return np.arange(studies) if patients is None else codes(patients)
+    return np.arange(studies) if patients is None else numbered(patients)
 
 
 def patient_weights(patients: ArrayLike) -> Floats:
     """Return a weight per study such that each patient weighs 1."""
-    patient = codes(patients)
+    patient = numbered(patients)
     return 1 / np.bincount(patient)[patient]
 
 

@@ -18,6 +18,8 @@ DRAWS = 1000
 ALPHA = 0.05
 WEIGHTS_AT_ONCE = 500_000  # bounds the bootstrap's memory at any size of data
 FEW_PATIENTS = 30  # below this, an interval is so wide that the value alone misleads
+# Of a paired allowance. scripts/interval_coverage.py shows that coverage holds with these.
+FULL_ALLOWANCE_PATIENTS, LEAST_ALLOWANCE = 5, 0.35
 
 
 class Estimate(BaseModel):
@@ -60,11 +62,22 @@ def estimate(bounded: Floats, count: int) -> Estimate | None:
     return None if np.isnan(value) else Estimate(value=value, low=low, high=high, count=count)
 
 
-def difference(first: Statistic, second: Statistic, patients: ArrayLike) -> Estimate | None:
-    """Return `first` minus `second` on the same draws. Unseen patients favour one of the two."""
+def difference(
+    first: Statistic, second: Statistic, patients: ArrayLike, classes: ArrayLike | None = None
+) -> Estimate | None:
+    """Return `first` minus `second` on the same draws. Unseen patients favour one of the two.
+
+    A metric that compares `classes` moves by degrees, so the more patients its rarest class has,
+    the less likely it is that every unseen one is a worst case for one model alone.
+    """
+    part = 1.0
+    if classes is not None:
+        kinds = np.unique(np.asarray(classes), axis=0, return_inverse=True)[1].ravel()
+        fewest = min(np.unique(np.compress(kinds == k, patients)).size for k in np.unique(kinds))
+        part = np.clip(np.sqrt(FULL_ALLOWANCE_PATIENTS / fewest), LEAST_ALLOWANCE, 1)
 
     def gap(weights: Floats, unseen: float = 0) -> Floats:
-        return first(weights, unseen) - second(weights, -unseen)
+        return first(weights, part * unseen) - second(weights, -part * unseen)
 
     return estimate(bootstrap(gap, patients, least=-1), np.size(patients))
 

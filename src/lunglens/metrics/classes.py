@@ -11,7 +11,15 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel
 from scipy import sparse
 
-from lunglens.metrics.arrays import Flags, Floats, Indices, any_class, codes, patient_codes, ratio
+from lunglens.metrics.arrays import (
+    Flags,
+    Floats,
+    Indices,
+    any_class,
+    numbered,
+    patient_numbers,
+    ratio,
+)
 from lunglens.metrics.bootstrap import (
     Estimate,
     Statistic,
@@ -48,7 +56,7 @@ def scored_classes(truth: Flags) -> Flags:
 
     `pneumonia|covid` is one class if no study is labelled `pneumonia` or `covid`.
     """
-    labels = truth[np.unique(_label_codes(truth), return_index=True)[1]]
+    labels = truth[np.unique(_label_numbers(truth), return_index=True)[1]]
     return labels[(~(~labels @ labels.T)).sum(axis=1) == 1]
 
 
@@ -101,9 +109,9 @@ class _Confusion:
     """The statistic [draws, CLASS_METRICS, classes + 2]; last come the macro and weighted means."""
 
     def __init__(self, truth: Flags, predicted: ArrayLike, patients: ArrayLike | None) -> None:
-        answers, patient = np.asarray(predicted), patient_codes(patients, len(truth))
+        answers, patient = np.asarray(predicted), patient_numbers(patients, len(truth))
         # Studies with the same label and answer count alike, so a draw only tallies each pair.
-        pairs = _label_codes(truth) * (truth.shape[1] + 1) + answers
+        pairs = _label_numbers(truth) * (truth.shape[1] + 1) + answers
         _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
         self.tally = sparse.csr_array((np.ones(len(truth)), (patient, pair)))
         self.classes, cells = _cells(truth[first], answers[first])
@@ -129,9 +137,9 @@ class _Confusion:
         return np.concatenate([moved, np.stack(means, axis=2)], axis=2)
 
 
-def _label_codes(truth: Flags) -> Indices:
+def _label_numbers(truth: Flags) -> Indices:
     packed = np.ascontiguousarray(np.packbits(truth, axis=1))
-    return codes(packed.view(f"V{packed.shape[1]}")[:, 0])
+    return numbered(packed.view(f"V{packed.shape[1]}")[:, 0])
 
 
 def _cells(truth: Flags, answers: Indices) -> tuple[Flags, Floats]:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lunglens.metrics.arrays import Flags, Floats, patient_codes, ratio
+from lunglens.metrics.arrays import Flags, Floats, patient_numbers, ratio
 from lunglens.metrics.bootstrap import (
     Estimate,
     Statistic,
@@ -19,7 +19,7 @@ def mean_of(
 ) -> Statistic:
     """Give the mean of values from 0 to 1, over all studies or some."""
     numbers = np.asarray(values, dtype=np.float64)
-    patient = patient_codes(patients, len(numbers))
+    patient = patient_numbers(patients, len(numbers))
     counted = np.ones(len(numbers)) if among is None else among.astype(np.float64)
     sums, studies = np.bincount(patient, numbers * counted), np.bincount(patient, counted)
     effective = effective_patients(studies)

@@ -9,8 +9,8 @@ from lunglens.metrics.arrays import (
     Flags,
     Floats,
     Indices,
-    codes,
-    patient_codes,
+    numbered,
+    patient_numbers,
     patient_weights,
     ratio,
 )
@@ -49,7 +49,7 @@ def auroc(
 
 def auroc_of(positive: Flags, scores: ArrayLike, patients: ArrayLike | None = None) -> Statistic:
     """Sort once, so that each draw costs one running sum. A tie counts half."""
-    numbers, patient = np.asarray(scores), patient_codes(patients, len(positive))
+    numbers, patient = np.asarray(scores), patient_numbers(patients, len(positive))
     others, below, up_to = _ranked(numbers, positive)
     own, others = patient[positive], patient[others]
     fewest = np.min([effective_patients(np.bincount(side)) for side in (own, others)])
@@ -70,10 +70,14 @@ def auroc_within_sources(
 ) -> WithinSources | None:
     """Return the AUROC over pairs of patients from one source, or None if no source has both.
 
-    Whatever only tells sources apart gains nothing. A patient counts once however many images
+    Recognising a source gains nothing. A patient counts once however many images
     they have, and the interval is a score interval, which holds for a handful of patients too.
     """
-    flags, source, patient = np.asarray(positive, dtype=bool), np.asarray(sources), codes(patients)
+    flags, source, patient = (
+        np.asarray(positive, dtype=bool),
+        np.asarray(sources),
+        numbered(patients),
+    )
     names = np.intersect1d(source[flags], source[~flags])
     if not names.size:
         return None
@@ -112,7 +116,7 @@ def _placements(scores: Floats, side: Flags, patient: Indices) -> Floats:
     """Return, for each patient of one side, the share of the other side's that they outrank."""
     others, below, up_to = _ranked(scores, side)
     running = np.r_[0, patient_weights(patient[others]).cumsum()]
-    own = codes(patient[side])
+    own = numbered(patient[side])
     beaten = (running[below] + running[up_to]) / (2 * running[-1])
     return np.bincount(own, beaten) / np.bincount(own)
 

@@ -12,7 +12,13 @@ from lunglens.datasets.splits import SPELLINGS
 from lunglens.errors import DataError
 from lunglens.labels import canonical_label
 from lunglens.read import find_studies
-from lunglens.read.walking import IMAGE_SUFFIX, WORD_SUFFIX, is_system_file, natural_order
+from lunglens.read.walking import (
+    IMAGE_SUFFIX,
+    SYSTEM_FOLDER,
+    WORD_SUFFIX,
+    is_system_file,
+    natural_order,
+)
 from lunglens.study import Kind, Study
 
 # Kermany counts its bacterial and its viral patients apart, so the cause is part of the id.
@@ -36,17 +42,26 @@ class _Leaf(NamedTuple):
 
 
 def listing(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Return the subfolders and the files in natural order, without hidden ones."""
+    """Return the subfolders and the files in natural order, without the system's own."""
     try:
         with os.scandir(folder) as found:
-            entries = [entry for entry in found if not is_system_file(entry.name)]
-        entries.sort(key=lambda entry: natural_order(entry.name))
+            entries = sorted(filter(_is_users, found), key=lambda entry: natural_order(entry.name))
         return (
             [folder / entry.name for entry in entries if entry.is_dir()],
             [folder / entry.name for entry in entries if not entry.is_dir()],
         )
     except OSError as error:
         raise DataError(f"{folder} cannot be read: {error.strerror}.") from error
+
+
+def _is_users(entry: os.DirEntry[str]) -> bool:
+    """A hidden folder that holds images is the user's; one that holds none is some program's."""
+    if not is_system_file(entry.name):
+        return True
+    if not entry.is_dir() or SYSTEM_FOLDER.fullmatch(entry.name):
+        return False
+    files = (file for file in Path(entry).rglob("*") if not is_system_file(file.name))
+    return any(_is_image(file) and file.is_file() for file in files)
 
 
 def read_class_folders(root: Path, kind: Kind | None) -> tuple[list[Example], list[str]]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from sklearn.model_selection import PredefinedSplit
 
-from lunglens.datasets import Example
 from lunglens.decide.calibration import Calibration
 from lunglens.decide.decision import decide
 from lunglens.decide.fitting import fit_calibration
@@ -73,8 +72,9 @@ def cross_validate(
         [fit(everyone.where(rest)).applied(everyone.where(own)) for rest, own in splitter.split()]
     )
     for source, part in by_source.items():
-        others = _other_patients(everyone.examples, part.examples)
-        by_source[source] = fit(everyone.where(others)).applied(part)
+        patients = {example.patient for example in part.examples}
+        others = everyone.only([example.patient not in patients for example in everyone.examples])
+        by_source[source] = fit(others).applied(part)
     return CrossValidation(fit(everyone), out_of_fold, by_source)
 
 
@@ -84,8 +84,3 @@ def joined(parts: Sequence[Predictions]) -> Predictions:
         examples=[example for part in parts for example in part.examples],
         answers=[answer for part in parts for answer in part.answers],
     )
-
-
-def _other_patients(everyone: Sequence[Example], own: Sequence[Example]) -> list[int]:
-    patients = {example.patient for example in own}
-    return [index for index, example in enumerate(everyone) if example.patient not in patients]

@@ -1,7 +1,7 @@
 """Calibrating a model folder on labelled studies that it did not learn from."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from lunglens.decide.fitting import fit_calibration
 from lunglens.decide.statements import UNNAMED_SOURCE
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.calibration.threshold_transfer import ABOUT_TRANSFER
-from lunglens.evaluation.predictions import Predictions, predict, without_other_findings
+from lunglens.evaluation.predictions import in_scope, predict
 from lunglens.models.folder import ModelFolder, open_model, seal
 from lunglens.models.members import copy_model
 from lunglens.system.storage import staged_folder
@@ -71,30 +71,21 @@ def calibrate_copy(
 def _usable(model: ModelFolder, dataset: Dataset) -> tuple[list[Example], list[str]]:
     """Return the examples that calibration may use, and a note on each kind left out."""
     examples, notes = dataset.examples, []
-
-    def leave_out(unfit: set[Path], why: str) -> None:
-        nonlocal examples
-        kept = [example for example in examples if example.path not in unfit]
-        if len(kept) < len(examples):
-            notes.append(f"Left out {len(examples) - len(kept):,} of the studies: {why}.")
-        examples = kept
-
-    def of_patients(known: Sequence[Example]) -> set[Path]:
-        patients = {example.patient for example in known}
-        return {example.path for example in examples if example.patient in patients}
-
-    barred = [example for example in examples if example.split in BARRED_SPLITS]
-    leave_out(of_patients(barred), "their patients are in the train or test split")
-    if any(example.split == "calibration" for example in examples):
-        others = {example.path for example in examples if example.split != "calibration"}
-        leave_out(others, "they are not in the calibration split")
-    seen = seen_by([model.path], dataset.examples)  # a patient's other images may be in any split
-    leave_out({dataset.examples[index].path for index in seen}, "the model has seen their patients")
-    examples_of_classes = without_other_findings(examples, model.spec.label_schema)
-    leave_out(
-        {example.path for example in examples} - {examples[i].path for i in examples_of_classes},
-        "the model has no class for other findings",
-    )
+    files = {each.path for each in examples if each.split in BARRED_SPLITS}
+    barred = {each.patient for each in examples if each.path in files}
+    has_split = any(each.split == "calibration" and each.patient not in barred for each in examples)
+    seen = {examples[index].patient for index in seen_by([model.path], examples)}
+    schema = model.spec.label_schema
+    rules: dict[str, Callable[[Example], bool]] = {
+        "their patients are in the train or test split": lambda e: e.patient in barred,
+        "they are not in the calibration split": lambda e: has_split and e.split != "calibration",
+        "the model has seen their patients": lambda e: e.patient in seen,
+        "the model has no class for other findings": lambda e: not in_scope(e, schema),
+    }
+    for why, is_unfit in rules.items():
+        if count := sum(map(is_unfit, examples)):
+            notes.append(f"Left out {count:,} of the studies: {why}.")
+            examples = [example for example in examples if not is_unfit(example)]
     if not examples:
         raise DataError(f"{dataset.path} has no study to calibrate on. {' '.join(notes)}")
     return examples, notes
@@ -106,29 +97,23 @@ def _fit(
     """Return the calibration, the examples that it used, and notes on those that it could not."""
     if not 0.5 <= coverage < 1:
         raise UsageError(f"the coverage must be from 0.5 to below 1, such as 0.95, not {coverage}.")
-    fitting = [
-        examples[index] for index in without_other_findings(examples, model.spec.label_schema)
-    ]
-    if not fitting:
+    scoped = [example for example in examples if in_scope(example, model.spec.label_schema)]
+    if not scoped:
         raise DataError("there is no study to calibrate on.")
-    everything = predict(model, fitting)
+    everything = predict(model, scoped)
     used = everything.with_logits()
-    notes = _unscored_notes(everything)
+    unscored = [answer for answer in everything.answers if answer.logits is None]
+    reasons = {answer.status: answer.reason for answer in reversed(unscored)}
+    notes = [
+        f"Left out {count:,} of the studies: no score ({status}). The first: {reasons[status]}"
+        for status, count in Counter(answer.status for answer in unscored).items()
+    ]
     if not used.examples:
         raise DataError(f"{model.spec.name} gave no scores to calibrate. {' '.join(notes)}")
     learned = model.spec.training_data.sources if model.spec.training_data else []
     unseen = set(used.sources.tolist()) - {*learned, UNNAMED_SOURCE} if learned else set()
     calibration = fit_calibration(used.for_fitting(), coverage=coverage, unseen_sources=unseen)
     return calibration, used.examples, notes
-
-
-def _unscored_notes(predictions: Predictions) -> list[str]:
-    unscored = [answer for answer in predictions.answers if answer.logits is None]
-    reasons = {answer.status: answer.reason for answer in reversed(unscored)}
-    return [
-        f"Left out {count:,} of the studies: no score ({status}). The first: {reasons[status]}"
-        for status, count in Counter(answer.status for answer in unscored).items()
-    ]
 
 
 def _record_data(folder: Path, examples: Sequence[Example]) -> None:

@@ -4,8 +4,9 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +16,12 @@ from safetensors.numpy import load_file, save_file
 
 from lunglens import metrics
 from lunglens.datasets import Example
-from lunglens.datasets.lesions import lesion_mask
+from lunglens.datasets.lesions import label_maps_among, lesion_mask
 from lunglens.decide.calibration import softmax
 from lunglens.errors import DataError, ReadError, UsageError
 from lunglens.evaluation.predictions import opened
 from lunglens.labels.spelling import allowed_classes
-from lunglens.metrics import Estimate, Flags, Floats
+from lunglens.metrics import Estimate, Floats, Indices
 from lunglens.models.folder import WEIGHTS_FILE, ModelFolder, open_model
 from lunglens.models.map_method import MapMethod
 from lunglens.preprocess import Grey
@@ -40,6 +41,7 @@ POINTING_IMAGES = 300
 FEWEST_TO_CHOOSE_BY_POINTING = 20
 GAP_LIMITS = (-1, 1)  # between two areas under a probability; a random map's is near 0
 RANDOM, CENTRE = "random", "centre"
+BASELINE_SIDE = 14  # as a ViT's maps: blanking scattered pixels would test for noise, not order
 
 
 class MapMetrics(BaseModel):
@@ -54,11 +56,6 @@ class MapMetrics(BaseModel):
     likeness_with_shuffled_weights: float | None = None  # Pearson's r; near 1 fails the check
 
 
-class _Case(NamedTuple):
-    example: Example
-    given: Input
-
-
 def evaluate_heatmaps(
     model: ModelFolder,
     examples: Sequence[Example],
@@ -66,17 +63,28 @@ def evaluate_heatmaps(
     blanking_images: int = BLANKING_IMAGES,
 ) -> dict[str, MapMetrics]:
     """Return the metrics of each of the model's methods, then of the two baselines, if any."""
-    engine = Engine(model)
-    methods = [*model.spec.map_methods, RANDOM, CENTRE]
-    pointing = _pointing(engine, methods, examples, boxes or {})
-    blanking = _blanking(engine, methods, examples, blanking_images)
-    return {
-        method: blanking.get(method, MapMetrics()).model_copy(
-            update={"pointing": pointing.get(method)}
-        )
-        for method in methods
-        if pointing or blanking
+    engine, examples = Engine(model), _ill_first(model, examples)
+    found = {method: MapMetrics() for method in (*model.spec.map_methods, RANDOM, CENTRE)}
+    pointing = _pointing(engine, list(found), examples, boxes or {})
+    for method, share in pointing.items():
+        found[method].pointing = share
+    if not (batch := _Batch(engine, examples[:blanking_images])).examples:
+        return found if pointing else {}
+    maps = {method: batch.maps(method) for method in found}
+    areas = {
+        name: batch.areas(maps[name]) for name in with_progress(list(maps), "Testing heatmaps")
     }
+    gaps = {method: np.diff(each)[:, 0] for method, each in areas.items()}
+    likeness = _likeness_with_shuffled_weights(batch, maps)
+    patients = [example.patient for example in batch.examples]
+    for method, each in found.items():
+        each.most_relevant_first, each.least_relevant_first = areas[method].mean(axis=0).tolist()
+        each.faithfulness = metrics.mean(gaps[method], patients, GAP_LIMITS)
+        if method != RANDOM:
+            gain = gaps[method] - gaps[RANDOM]
+            each.faithfulness_over_random = metrics.mean(gain, patients, GAP_LIMITS)
+        each.likeness_with_shuffled_weights = likeness.get(method)
+    return found
 
 
 def best_map_method(
@@ -85,25 +93,58 @@ def best_map_method(
     """Return the method that finds lesions most often or, failing that, the most faithful."""
     if any(example.split == "test" for example in examples):
         raise DataError("a heatmap method is never chosen on the test split.")
-    engine = Engine(open_model(model_dir))
-    methods = engine.folder.spec.map_methods
-    if not methods:
-        raise UsageError(f"the model {engine.folder.spec.name} has no heatmaps.")
+    model = open_model(model_dir)
+    if not (methods := model.spec.map_methods):
+        raise UsageError(f"the model {model.spec.name} has no heatmaps.")
+    engine, examples = Engine(model), _ill_first(model, examples)
     if len(methods) > 1:
         pointing = _pointing(engine, methods, examples, boxes or {})
         if any(each.count >= FEWEST_TO_CHOOSE_BY_POINTING for each in pointing.values()):
             best = max(each.value for each in pointing.values())
             methods = [method for method in methods if pointing[method].value == best]
-    if len(methods) > 1 and (
-        cases := _cases(engine, _ill_first(engine, examples)[:BLANKING_IMAGES])
-    ):
-        pixels, classes = _inputs(engine, cases)
-        gaps = [
-            np.diff(_areas(engine, pixels, classes, _maps(engine, method, pixels, classes))).mean()
-            for method in methods
-        ]
-        return methods[int(np.argmax(gaps))]
+    if len(methods) > 1 and (batch := _Batch(engine, examples[:BLANKING_IMAGES])).examples:
+        return max(methods, key=lambda method: np.diff(batch.areas(batch.maps(method))).mean())
     return methods[0]
+
+
+class _Batch:
+    """The examples that can be read as single images, prepared for the network."""
+
+    def __init__(self, engine: Engine, examples: Sequence[Example]) -> None:
+        self.engine, spec = engine, engine.folder.spec
+        with Workers() as workers:
+            started = (
+                (each, workers.submit(run_job, ImageJob(study, spec.preprocessing, picture=False)))
+                for each, study in zip(examples, opened(examples, spec.kind), strict=True)
+                if isinstance(study, Study) and study.kind == spec.kind
+            )
+            read = [
+                (e, job) for e, job in in_order(started, workers.ahead) if isinstance(job, Input)
+            ]
+        self.examples, self.inputs = [each for each, _ in read], [given for _, given in read]
+        self.pixels = np.array([given.prepared.pixels for given in self.inputs])
+
+    @cached_property
+    def classes(self) -> Indices:
+        """Each image's likeliest finding: its map is the one shown for an ill patient."""
+        is_finding = self.engine.folder.spec.label_schema.is_finding
+        return np.where(is_finding, self.engine.scores(self.pixels).logits, -np.inf).argmax(axis=1)
+
+    def maps(self, method: str) -> Maps:
+        count, side = len(self.pixels), BASELINE_SIDE
+        if method == RANDOM:
+            return np.random.default_rng(0).random((count, side, side), dtype=np.float32)
+        if method == CENTRE:
+            offsets = np.linspace(-1, 1, side + 1, dtype=np.float32)
+            return np.repeat(-np.hypot(offsets[:, None], offsets)[None], count, axis=0)
+        return self.engine.relevance(self.pixels, self.classes, cast("MapMethod", method))
+
+    def areas(self, maps: Maps) -> Floats:
+        def probability(column: int, images: Grey) -> Floats:
+            return softmax(self.engine.scores(images).logits)[:, column]
+
+        each = zip(self.classes.tolist(), self.pixels, maps, strict=True)
+        return np.array([blanking_areas(partial(probability, c), image, m) for c, image, m in each])
 
 
 def blanking_areas(probability: Callable[[Grey], Floats], pixels: Grey, relevance: Maps) -> Floats:
@@ -134,79 +175,29 @@ def _pointing(
     engine: Engine, methods: Sequence[str], examples: Sequence[Example], boxes: Boxes
 ) -> dict[str, Estimate]:
     marked = [
-        example
-        for example in _ill_first(engine, examples)
-        if boxes.get(example.path) or (example.mask and _may_be_ill(engine, example))
+        e for e in examples if boxes.get(e.path) or (e.mask and _may_be_ill(engine.folder, e))
     ]
-    cases = [
-        case for case in _cases(engine, marked[:POINTING_IMAGES]) if _lesion(case, boxes).any()
-    ]
-    if not cases:
+    if not (batch := _Batch(engine, marked[:POINTING_IMAGES])).examples:
         return {}
-    pixels, classes = _inputs(engine, cases)
-    maps = [
-        _maps(engine, m, pixels, classes) for m in with_progress(methods, "Pointing at lesions")
-    ]
-    hits = []
-    for index, case in enumerate(cases):
-        lesion = _lesion(case, boxes)
-        hits.append([lesion[peak(each[index], case.given)] for each in maps])
-    patients = [case.example.patient for case in cases]
+    label_maps = label_maps_among(example.mask for example in examples)
+    maps = [batch.maps(method) for method in with_progress(methods, "Pointing at lesions")]
+    hits, patients = [], []
+    for example, given, *grids in zip(batch.examples, batch.inputs, *maps, strict=True):
+        mask, own_boxes = example.mask, boxes.get(example.path, ())
+        try:
+            lesion = lesion_mask(mask, own_boxes, given.shape, label_map=label_maps.get(mask, 0))
+        except ReadError as error:
+            raise DataError(f"{example.path}: {error}") from error
+        if lesion.any():
+            hits.append([lesion[peak(grid, given)] for grid in grids])
+            patients.append(example.patient)
     shares = (metrics.share(column, patients) for column in np.transpose(hits))
-    return {method: share for method, share in zip(methods, shares, strict=True) if share}
+    return {method: share for method, share in zip(methods, shares, strict=False) if share}
 
 
-def _lesion(case: _Case, boxes: Boxes) -> Flags:
-    example = case.example
-    try:
-        return lesion_mask(example.mask, boxes.get(example.path, ()), case.given.shape)
-    except ReadError as error:
-        raise DataError(f"{example.path}: {error}") from error
-
-
-def _blanking(
-    engine: Engine, methods: Sequence[str], examples: Sequence[Example], count: int
-) -> dict[str, MapMetrics]:
-    if not (cases := _cases(engine, _ill_first(engine, examples)[:count])):
-        return {}
-    pixels, classes = _inputs(engine, cases)
-    patients = [case.example.patient for case in cases]
-    maps = {method: _maps(engine, method, pixels, classes) for method in methods}
-    areas = {
-        method: _areas(engine, pixels, classes, maps[method])
-        for method in with_progress(methods, "Testing heatmaps")
-    }
-    gaps = {method: np.diff(areas[method])[:, 0] for method in methods}
-    likeness = _likeness_with_shuffled_weights(engine.folder, pixels, classes, maps)
-    return {
-        method: MapMetrics(
-            most_relevant_first=areas[method][:, 0].mean(),
-            least_relevant_first=areas[method][:, 1].mean(),
-            faithfulness=metrics.mean(gaps[method], patients, GAP_LIMITS),
-            faithfulness_over_random=None
-            if method == RANDOM
-            else metrics.mean(gaps[method] - gaps[RANDOM], patients, GAP_LIMITS),
-            likeness_with_shuffled_weights=likeness.get(method),
-        )
-        for method in methods
-    }
-
-
-def _areas(engine: Engine, pixels: Grey, classes: NDArray[np.intp], maps: Maps) -> Floats:
-    def probability_of(column: int) -> Callable[[Grey], Floats]:
-        return lambda images: softmax(engine.scores(images).logits)[:, column]
-
-    cases = zip(pixels, classes.tolist(), maps, strict=True)
-    return np.array(
-        [blanking_areas(probability_of(column), image, grid) for image, column, grid in cases]
-    )
-
-
-def _likeness_with_shuffled_weights(
-    model: ModelFolder, pixels: Grey, classes: NDArray[np.intp], maps: Mapping[str, Maps]
-) -> dict[str, float]:
+def _likeness_with_shuffled_weights(batch: _Batch, maps: Mapping[str, Maps]) -> dict[str, float]:
     """A map that stays the same when the weights are shuffled shows the image, not the model."""
-    random = np.random.default_rng(0)
+    model, random = batch.engine.folder, np.random.default_rng(0)
     shuffled = {
         name: random.permutation(weight.ravel()).reshape(weight.shape)
         if weight.ndim > 1
@@ -223,7 +214,7 @@ def _likeness_with_shuffled_weights(
         for method in model.spec.map_methods:
             own, other = (
                 each - each.mean(axis=(1, 2), keepdims=True)
-                for each in (maps[method], engine.relevance(pixels, classes, method))
+                for each in (maps[method], engine.relevance(batch.pixels, batch.classes, method))
             )
             sizes = np.linalg.norm(own, axis=(1, 2)) * np.linalg.norm(other, axis=(1, 2))
             alike = metrics.ratio((own * other).sum(axis=(1, 2)), sizes)
@@ -231,47 +222,12 @@ def _likeness_with_shuffled_weights(
     return likeness
 
 
-def _maps(engine: Engine, method: str, pixels: Grey, classes: NDArray[np.intp]) -> Maps:
-    for known in engine.folder.spec.map_methods:
-        if method == known:
-            return engine.relevance(pixels, classes, known)
-    # As coarse as a ViT's maps: blanking scattered pixels would test for noise, not for order.
-    side = 14
-    if method == RANDOM:
-        return np.random.default_rng(0).random((len(pixels), side, side), dtype=np.float32)
-    offsets = np.linspace(-1, 1, side + 1, dtype=np.float32)
-    return np.repeat(-np.hypot(offsets[:, None], offsets)[None], len(pixels), axis=0)
+def _may_be_ill(model: ModelFolder, example: Example) -> bool:
+    allowed = allowed_classes(example.label or "", model.spec.label_schema)
+    return not allowed or model.spec.label_schema.triage(allowed) != "clear"
 
 
-def _may_be_ill(engine: Engine, example: Example) -> bool:
-    schema = engine.folder.spec.label_schema
-    allowed = allowed_classes(example.label or "", schema)
-    return not allowed or schema.triage(allowed) != "clear"
-
-
-def _ill_first(engine: Engine, examples: Sequence[Example]) -> list[Example]:
+def _ill_first(model: ModelFolder, examples: Sequence[Example]) -> list[Example]:
     """Shuffle, with the ill in front: a map of what makes an image normal points at nothing."""
     order = np.random.default_rng(0).permutation(len(examples))
-    return sorted((examples[i] for i in order), key=lambda each: not _may_be_ill(engine, each))
-
-
-def _cases(engine: Engine, examples: Sequence[Example]) -> list[_Case]:
-    spec = engine.folder.spec
-    with Workers() as workers:
-        started = (
-            (example, workers.submit(run_job, ImageJob(study, spec.preprocessing, picture=False)))
-            for example, study in zip(examples, opened(examples, spec.kind), strict=True)
-            if isinstance(study, Study) and study.kind == spec.kind
-        )
-        return [
-            _Case(example, given)
-            for example, given in in_order(started, workers.ahead)
-            if isinstance(given, Input)
-        ]
-
-
-def _inputs(engine: Engine, cases: Sequence[_Case]) -> tuple[Grey, NDArray[np.intp]]:
-    """Return the pixels and, for each, the likeliest disease: the map shown for an ill patient."""
-    pixels = np.stack([case.given.prepared.pixels for case in cases])
-    free = ~engine.folder.spec.label_schema.is_finding
-    return pixels, np.where(free, -np.inf, engine.scores(pixels).logits).argmax(axis=1)
+    return sorted((examples[i] for i in order), key=lambda each: not _may_be_ill(model, each))

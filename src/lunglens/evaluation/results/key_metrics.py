@@ -2,17 +2,34 @@
 
 from collections.abc import Iterator
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from pydantic import BaseModel
 
 from lunglens import metrics
 from lunglens.evaluation.predictions import Predictions
-from lunglens.evaluation.results.triage import Share, triage_shares
 from lunglens.metrics import Estimate, Flags, Floats, is_right, positives
 from lunglens.metrics.bootstrap import bootstrap, estimate
 
 ACCURACY, MACRO_F1 = "Accuracy", "Macro F1"
+
+
+Share: TypeAlias = tuple[Flags, Flags]  # the hits, and the studies that they are counted among
+
+
+class Threshold(BaseModel):
+    """The predictive values are at the data's own prevalence."""
+
+    sensitivity: Estimate | None
+    specificity: Estimate | None
+    ppv: Estimate | None
+    npv: Estimate | None
+
+
+class TriageMetrics(BaseModel):
+    flagged: Threshold  # positive only if every label left is a finding
+    not_clear: Threshold  # positive unless no label left is a finding
 
 
 class Contrast(NamedTuple):
@@ -49,7 +66,7 @@ def pairs(predictions: Predictions, columns: Flags | None = None) -> Iterator[Co
 
 
 def main_contrasts(predictions: Predictions) -> list[Contrast]:
-    """Return what the model is first of all for: finding the ill, or telling its two labels."""
+    """Return what the model is first of all for: finding the ill, or separating its two labels."""
     labels, findings = predictions.labels, predictions.schema.is_finding
     absence = " or ".join(np.compress(~findings, labels))
     # Only the name differs: `covid against non-covid`, but `ill against normal`.
@@ -68,11 +85,42 @@ def main_contrasts(predictions: Predictions) -> list[Contrast]:
     return contrasts
 
 
+def _triage_shares(predictions: Predictions) -> dict[str, dict[str, Share]]:
+    """Return each threshold's shares; nothing unless the model has labels on both sides."""
+    if not predictions.schema.can_clear:
+        return {}
+    ill, well = predictions.sides(predictions.schema.is_finding)
+    # With one side alone, a predictive value is 0 or 1 whatever the model says.
+    known = (ill | well) & ill.any() & well.any()
+    calls = {"flagged": predictions.triage == "flagged", "not_clear": predictions.triage != "clear"}
+    return {
+        threshold: {
+            "sensitivity": (positive, ill),
+            "specificity": (~positive, well),
+            "ppv": (ill, positive & known),
+            "npv": (well, ~positive & known),
+        }
+        for threshold, positive in calls.items()
+    }
+
+
+def triage_metrics(predictions: Predictions) -> TriageMetrics | None:
+    """Return how well triage finds the studies with a finding, at its two thresholds."""
+    thresholds = {
+        threshold: {
+            name: metrics.share(hits[among], predictions.patients[among])
+            for name, (hits, among) in shares.items()
+        }
+        for threshold, shares in _triage_shares(predictions).items()
+    }
+    return TriageMetrics.model_validate(thresholds) if thresholds else None
+
+
 def key_metrics(predictions: Predictions) -> dict[str, Estimate]:
     """Return those of the metrics that these studies can show."""
     found = {
         name: estimate(bootstrap(statistic, predictions.patients[among]), int(among.sum()))
-        for name, among, statistic in _statistics(predictions, predictions.scored)
+        for name, among, statistic, _ in _statistics(predictions, predictions.scored)
     }
     return {name: each for name, each in found.items() if each}
 
@@ -82,36 +130,36 @@ def key_differences(first: Predictions, second: Predictions) -> dict[str, Estima
     scored = first.scored & second.scored
     both = zip(_statistics(first, scored), _statistics(second, scored), strict=True)
     found = {
-        name: metrics.difference(own, other, first.patients[among])
-        for (name, among, own), (*_, other) in both
+        name: metrics.difference(own, other, first.patients[among], classes)
+        for (name, among, own, classes), (_, _, other, _) in both
     }
     return {name: each for name, each in found.items() if each}
 
 
 def _statistics(
     predictions: Predictions, scored: Flags
-) -> Iterator[tuple[str, Flags, metrics.Statistic]]:
-    """Yield each metric with its name and studies. Only an AUROC leaves out the unscored."""
+) -> Iterator[tuple[str, Flags, metrics.Statistic, Flags | None]]:
+    """Yield each metric's name, studies, statistic and any classes that it compares."""
     truth, forced, patients = predictions.truth, predictions.forced, predictions.patients
     everyone = np.ones(len(truth), dtype=bool)
     for name, first, second, scores in main_contrasts(predictions):
         if (first & scored).any() and (second & scored).any():
-            among = (first | second) & scored
+            among = (first | second) & scored  # only an AUROC leaves out the unscored
             area = metrics.auroc_of(first[among], scores[among], patients[among])
-            yield f"AUROC, {name}", among, area
-    yield ACCURACY, everyone, metrics.mean_of(is_right(truth, forced), patients)
+            yield f"AUROC, {name}", among, area, first[among]
+    yield ACCURACY, everyone, metrics.mean_of(is_right(truth, forced), patients), None
     # With one class present, F1 would only repeat recall and look better than it.
     if len(metrics.scored_classes(truth)) > 1:
-        yield MACRO_F1, everyone, metrics.macro_f1_of(truth, forced, patients)
+        yield MACRO_F1, everyone, metrics.macro_f1_of(truth, forced, patients), truth
     shares = {
         f"{name.capitalize()}, {threshold.replace('_', ' ')}": each[name]
-        for threshold, each in triage_shares(predictions).items()
+        for threshold, each in _triage_shares(predictions).items()
         for name in ("sensitivity", "specificity")
     } | {
-        "True label ruled out": Share(~predictions.truth_kept, everyone),
-        "Decided": Share(predictions.status == "decided", everyone),
-        "Refused or unreadable": Share(~predictions.answered, everyone),
+        "True label ruled out": (~predictions.truth_kept, everyone),
+        "Decided": (predictions.status == "decided", everyone),
+        "Refused or unreadable": (~predictions.answered, everyone),
     }
     for name, (hits, among) in shares.items():
         if among.any():
-            yield name, among, metrics.mean_of(hits[among], patients[among])
+            yield name, among, metrics.mean_of(hits[among], patients[among]), None

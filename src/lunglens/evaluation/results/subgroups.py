@@ -55,7 +55,7 @@ def subgroups(predictions: Predictions, column: str) -> list[Subgroup]:
         Subgroup(
             value=name,
             studies=len(part.examples),
-            patients=np.unique(part.patients).size,
+            patients=part.patient_count,
             key_figures=key_metrics(part),
         )
         for name, part in parts.items()

@@ -1,7 +1,6 @@
 """Everything that is measured on a set of predictions; the schema of metrics.json."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
@@ -9,9 +8,11 @@ from pydantic import BaseModel
 from sklearn.metrics import average_precision_score
 
 from lunglens import metrics
-from lunglens.evaluation.predictions import Answer, Predictions
+from lunglens.evaluation.overlap import Overlap
+from lunglens.evaluation.predictions import Predictions
 from lunglens.evaluation.results.heatmaps import MapMetrics
 from lunglens.evaluation.results.key_metrics import (
+    TriageMetrics,
     against_rest,
     key_differences,
     key_metrics,
@@ -19,7 +20,6 @@ from lunglens.evaluation.results.key_metrics import (
     pairs,
 )
 from lunglens.evaluation.results.subgroups import Subgroup
-from lunglens.evaluation.results.triage import TriageMetrics
 from lunglens.metrics import NO_ANSWER, ClassMetric, Estimate, Flags, Floats, any_class, is_right
 from lunglens.result import Status
 
@@ -91,14 +91,6 @@ class Comparison(BaseModel):
     only_other_right: int
 
 
-class Overlap(BaseModel):
-    """Studies that the model has met before; None where it keeps no record."""
-
-    training: int | None = None
-    same_patient_as_training: int | None = None
-    calibration: int | None = None
-
-
 class Evaluation(BaseModel):
     format_version: int = FORMAT_VERSION
     model: str
@@ -111,6 +103,7 @@ class Evaluation(BaseModel):
     statuses: dict[str, int]
     warnings: list[str]
     overlap: Overlap
+    left_out: int = 0  # studies of patients that either model was trained or calibrated on
     key_figures: dict[str, Estimate]
     triage: TriageMetrics | None = None  # None unless some labels are findings and some are not
     by_image: ForcedChoice
@@ -132,8 +125,8 @@ def count_statuses(predictions: Predictions) -> dict[str, int]:
     return {status: int((predictions.status == status).sum()) for status in get_args(Status)}
 
 
-def count_answers(answers: Sequence[Answer]) -> dict[str, int]:
-    return dict(Counter(" or ".join(each.possible) or each.status for each in answers))
+def count_answers(predictions: Predictions) -> dict[str, int]:
+    return dict(Counter(" or ".join(each.possible) or each.status for each in predictions.answers))
 
 
 def forced_choice(predictions: Predictions) -> ForcedChoice:
@@ -186,11 +179,11 @@ def abstention(predictions: Predictions) -> Abstention:
     for row in rows:
         here = np.array(names) == row
         if here.any():
-            answers[row] = count_answers(predictions.where(np.flatnonzero(here)).answers)
+            answers[row] = count_answers(predictions.only(here))
         here &= predictions.answered
         if share := metrics.share(predictions.truth_kept[here], predictions.patients[here]):
             coverage[row] = share
-    decided = predictions.where(np.flatnonzero(predictions.status == "decided"))
+    decided = predictions.only(predictions.status == "decided")
     return Abstention(
         answers=answers,
         coverage=coverage,
@@ -199,7 +192,7 @@ def abstention(predictions: Predictions) -> Abstention:
 
 
 def within_sources(predictions: Predictions) -> list[PairWithinSources]:
-    """Return each pair of labels' AUROC with nothing gained from telling the sources apart."""
+    """Return each pair of labels' AUROC with nothing gained from recognising a source."""
     found = []
     for pair in pairs(predictions):
         among = pair.among
@@ -270,24 +263,26 @@ def predictive_values(predictions: Predictions, prevalence: float) -> list[Predi
     return values
 
 
-def worst_mistakes(predictions: Predictions) -> list[int]:
+def worst_mistakes(predictions: Predictions) -> Predictions:
     """Return the wrong forced choices that ruled the truth out or gave it least, worst first."""
     truth = predictions.truth
     wrong = np.flatnonzero(~is_right(truth, predictions.forced) & (predictions.forced != NO_ANSWER))
     kept = predictions.truth_kept[wrong]
     given = (predictions.scores * truth).sum(axis=1)[wrong]
-    return wrong[np.lexsort((given, kept))][:WORST_MISTAKES].tolist()
+    return predictions.where(wrong[np.lexsort((given, kept))][:WORST_MISTAKES])
 
 
-def mistake(predictions: Predictions, position: int) -> Mistake:
-    example, answer = predictions.examples[position], predictions.answers[position]
-    return Mistake(
-        path=str(example.path),
-        label=str(example.label),
-        most_likely=str(answer.most_likely),
-        possible=list(answer.possible),
-        scores=dict(zip(predictions.labels, answer.scores or (), strict=False)),
-    )
+def describe_mistakes(mistakes: Predictions) -> list[Mistake]:
+    return [
+        Mistake(
+            path=str(example.path),
+            label=str(example.label),
+            most_likely=str(answer.most_likely),
+            possible=list(answer.possible),
+            scores=dict(zip(mistakes.labels, answer.scores or (), strict=False)),
+        )
+        for example, answer in mistakes.rows
+    ]
 
 
 def compare(own: Predictions, other: Predictions) -> Comparison:
