@@ -59,7 +59,7 @@ def described(description, encoding="utf-8", make=xray_dataset, **tags):
 SPINES = (
     "THORACIC SPINE AP|Spine, thoracic|T-spine|Thoracic and lumbar spine|BWS ap|Brustwirbelsäule|"
     "Rachis thoracique face|Columna torácica|Coluna torácica|Colonna toracica|胸椎正位|흉추|"
-    "Грудной отдел позвоночника|Thoracale wervelkolom|Kręgosłup piersiowy"
+    "Грудной отдел позвоночника|Thoracale wervelkolom|Kręgosłup piersiowy|Thoraco-lumbar|Rintaranka"
 )
 CHESTS = (
     "Thorax + BWS|Chest and thoracic spine|TDM thoracique et rachis|Torace|Tórax em pé|胸部正位|"

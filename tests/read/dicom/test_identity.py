@@ -41,7 +41,7 @@ def header(keyword, value):
         ("PatientAge", "034Y", "000Y", True),
     ],
 )
-def test_only_a_stated_difference_tells_two_people_apart(keyword, first, second, same):
+def test_only_a_stated_difference_separates_two_people(keyword, first, second, same):
     first, second = header(keyword, first), header(keyword, second)
     first, second = person_of(first), person_of(second)
     assert first.can_be(second) is second.can_be(first) is same

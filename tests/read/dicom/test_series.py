@@ -73,11 +73,38 @@ def test_pixels_part_two_people_with_the_same_headers_in_two_folders(tmp_path, f
     assert counts(tmp_path / "one") == [12]
 
 
-@pytest.mark.parametrize("shift_mm", [0, 3])
-def test_two_people_whom_only_pixels_part_in_one_folder_are_an_error(tmp_path, shift_mm):
-    others = with_pixels(slices := ct_datasets(CT), OTHER)
-    for dataset in others:
+def moved(slices, shift_mm):
+    for dataset in slices:
         dataset.ImagePositionPatient[2] += shift_mm
+    return slices
+
+
+@pytest.mark.parametrize("shift_mm", [0, 3, -50, -120, -200])
+def test_pixels_part_two_people_with_the_same_headers_in_one_folder(tmp_path, shift_mm):
+    others = moved(with_pixels(slices := ct_datasets(CT), OTHER)[:9], shift_mm)
+    studies, rejected, _ = found(write_series(tmp_path, slices + others, shuffle=0))
+    assert (len(studies), rejected) == (2, [])
+    for study, expected in zip(
+        sorted(studies, key=lambda s: -s.slice_count), (CT, OTHER[:9]), strict=True
+    ):
+        np.testing.assert_array_equal(decoded(study), expected)
+
+
+@pytest.mark.parametrize(("second", "expected"), [(OTHER, [6, 6]), (CT, [12])])
+@pytest.mark.parametrize("sign", ["numbers start again", "names change"])
+def test_slices_end_to_end_are_parted_only_if_the_body_changes(tmp_path, sign, second, expected):
+    slices = ct_datasets(CT)
+    for number, dataset in enumerate(slices[:6] + with_pixels(slices, second)[6:]):
+        if sign == "numbers start again":
+            dataset.InstanceNumber = number % 6
+        write_dicom(tmp_path / f"{'ab'[number > 5 and sign == 'names change']}{number}", dataset)
+    assert counts(tmp_path) == expected
+
+
+@pytest.mark.parametrize("shift_mm", [0, 3])
+def test_bodies_that_cannot_be_followed_are_an_error(tmp_path, shift_mm):
+    unlike = [np.roll(image, 5 + 7 * (number // 4), axis=0) for number, image in enumerate(CT)]
+    others = moved(with_pixels(slices := ct_datasets(CT), unlike), shift_mm)
     assert "two people" in only_rejected(write_series(tmp_path, slices + others)).reason
 
 

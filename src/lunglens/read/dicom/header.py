@@ -57,6 +57,7 @@ class Header:
     study_uid: str
     series_uid: str
     instance_uid: str
+    instance_number: str
     syntax: str
     age_years: float | None
     shape: tuple[int, int]
@@ -163,6 +164,7 @@ def read_frames(file: File) -> list[Frame]:
         study_uid=text(dataset, "StudyInstanceUID"),
         series_uid=text(dataset, "SeriesInstanceUID"),
         instance_uid=text(dataset, "SOPInstanceUID"),
+        instance_number=text(dataset, "InstanceNumber"),
         syntax=text(dataset.file_meta, "TransferSyntaxUID"),
         age_years=_age_years(dataset),
         shape=shape,
@@ -211,14 +213,8 @@ def _frame(header: Header, dataset: "Dataset", number: int) -> Frame:
     content, measures = group("FrameContentSequence"), group("PixelMeasuresSequence")
     spacing = numbers(measures, "PixelSpacing") or numbers(dataset, "ImagerPixelSpacing")
     position = numbers(group("PlanePositionSequence"), "ImagePositionPatient")
-    acquisition = (
-        [
-            text(content, key)
-            for key in ("FrameAcquisitionNumber", "StackID", "TemporalPositionIndex")
-        ]
-        if enhanced
-        else [text(dataset, "AcquisitionNumber")]
-    )
+    keys = ("FrameAcquisitionNumber", "StackID", "TemporalPositionIndex")
+    acquisition = [text(content, key) for key in (keys if enhanced else ["AcquisitionNumber"])]
     return Frame(
         header,
         number,
@@ -236,10 +232,8 @@ def _age_years(dataset: "Dataset") -> float | None:
     # An age of zero is an anonymiser's filler or an infant; a birth date tells which.
     if not years and (born := text(dataset, "PatientBirthDate")):
         try:
-            lived = datetime.fromisoformat(text(dataset, "StudyDate")) - datetime.fromisoformat(
-                born
-            )
+            birth, study = map(datetime.fromisoformat, (born, text(dataset, "StudyDate")))
         except ValueError:
             return None
-        years = lived.days * YEARS_PER_UNIT["D"]
+        years = (study - birth).days * YEARS_PER_UNIT["D"]
     return years if 0 < years < OLDEST_YEARS else None

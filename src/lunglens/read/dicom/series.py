@@ -12,7 +12,7 @@ from lunglens.read.dicom.exclusions import modality_of
 from lunglens.read.dicom.header import Frame, position_count
 from lunglens.read.dicom.identity import Person
 from lunglens.read.dicom.similarity import Thumbnails
-from lunglens.read.dicom.stacks import OTHER_BODY_HU, PROTOCOL_KEYS, SPLIT_KEYS, grouped
+from lunglens.read.dicom.stacks import PROTOCOL_KEYS, SPLIT_KEYS, grouped
 
 if TYPE_CHECKING:
     from lunglens.system.workers import Workers
@@ -21,7 +21,6 @@ FEWEST_WITH_OWN_UID = 3  # so many slices, each with its own UID, are an anonymi
 FEWEST_BEYOND_CHANCE = 8  # so many slices in line are a scan, however they are numbered or spaced
 WIDEST_STEP_MM = 20  # of a spaced high-resolution scan
 IN_LINE_MM = 1.0
-HU_PER_MM = 4  # how fast the mean difference between one body's slices grows with their distance
 PROBED_STEPS = 3
 # The share of its slices that others must hold for it to get a result of its own. A folder that
 # adds any slice may be a transfer that was resumed.
@@ -157,13 +156,9 @@ def _make_one_scan(frames: list[Frame], thumbnails: Thumbnails) -> bool:
         return False
     if np.median(steps) > WIDEST_STEP_MM and len(ordered) < FEWEST_BEYOND_CHANCE:
         return False
-    pairs = list(zip(pairwise(ordered), steps, strict=True))
+    pairs = list(pairwise(ordered))
     probed = pairs[:: max(1, len(pairs) // PROBED_STEPS)]
-    unlike = sum(
-        thumbnails.mean_difference_hu(*pair) > OTHER_BODY_HU + HU_PER_MM * step
-        for pair, step in probed
-    )
-    return bool(2 * unlike <= len(probed))
+    return 2 * sum(thumbnails.are_two_bodies(*pair, np.inf) for pair in probed) <= len(probed)
 
 
 def _by_copy(series: Series) -> Iterator[Series]:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from lunglens.errors import LungLensError
-from lunglens.read.dicom.header import Frame
+from lunglens.read.dicom.header import Frame, locations_mm
 from lunglens.read.dicom.pixels.decoders import CtDecoder
 from lunglens.study import Pixels
 
@@ -20,6 +20,9 @@ LUNG_WINDOW_WIDTH_HU = 1500
 # The corners, where text may be burnt in, lie outside the scanner's round field.
 FIELD = np.hypot(*np.ogrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j]) <= 1
 SAME_IMAGE_HU = 40  # at any pixel; slices 2 mm apart differ somewhere by over 100
+# Mean differences between thumbnails: two bodies' start at 120. One body's grow with the distance
+# between its slices, to about 130 at the 10 mm of the thickest slices in use.
+OTHER_BODY_HU, HU_PER_MM, THICKEST_MM = 80, 5, 10
 
 
 class Thumbnails:
@@ -31,13 +34,17 @@ class Thumbnails:
 
     def are_one_image(self, first: Frame, second: Frame) -> bool:
         """Say whether two slices differ by no more than lossy packing or a small edit makes."""
-        return bool(self._difference(first, second)[FIELD].max() < SAME_IMAGE_HU)
+        return bool(abs(self._of(first) - self._of(second))[FIELD].max() < SAME_IMAGE_HU)
 
     def mean_difference_hu(self, first: Frame, second: Frame) -> float:
-        return float(self._difference(first, second).mean())
+        return float(abs(self._of(first) - self._of(second)).mean())
 
-    def _difference(self, first: Frame, second: Frame) -> Pixels:
-        return np.abs(self._of(first) - self._of(second))
+    def are_two_bodies(self, first: Frame, second: Frame, farthest_mm: float = THICKEST_MM) -> bool:
+        """Say whether neighbours differ by more than their distance, up to a limit, explains."""
+        distance_mm = min(np.ptp(locations_mm([first, second])), farthest_mm)
+        return bool(
+            self.mean_difference_hu(first, second) > OTHER_BODY_HU + HU_PER_MM * distance_mm
+        )
 
     def _of(self, frame: Frame) -> Pixels:
         decoder = CtDecoder(((frame.header.file, frame.number or None),), frame.header.units)

@@ -1,20 +1,21 @@
 """Sorting one CT series into stacks: parallel slices in order of position, each location once."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
 from lunglens.errors import ReadError
-from lunglens.geometry.volume import SAME_POSITION_MM, Floats
+from lunglens.geometry.volume import SAME_POSITION_MM
 from lunglens.read.dicom.header import Frame, locations_mm
-from lunglens.read.dicom.similarity import Thumbnails
+from lunglens.read.dicom.similarity import OTHER_BODY_HU, Thumbnails
 
 # isort: split
-# dicom_file must import pydicom first.
+# dicom.file must import pydicom first.
 from pydicom.uid import HTJ2K, JPEG2000, JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless
 
 Item = TypeVar("Item")
@@ -22,10 +23,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 SAME_DIRECTION = 0.01  # in each direction cosine
 FEWEST_IN_ACQUISITION = 3
-# Mean differences between thumbnails: one body's slices 8 mm apart reach 75, two bodies' start
-# at 120, and from one pair of neighbours to the next they change by under a factor of 1.8.
-OTHER_BODY_HU = 80
-SUDDEN_CHANGE = 2
+MOST_PROBED_JOINS = 8  # each costs four decoded slices
+SUDDEN_CHANGE = 2  # from one pair of neighbours to the next, one body changes by under 1.8 times
 LOSSY_SYNTAXES = (JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless, JPEG2000, HTJ2K)
 EXPORT_APART = "The series holds two acquisitions or two people; export them apart."
 
@@ -38,7 +37,7 @@ def _field_of_view(frame: Frame) -> Hashable:
     return frame.spacing, *(round(mm) for axis, mm in enumerate(frame.position) if axis != across)
 
 
-# What may tell two acquisitions in one series apart, in the order tried.
+# What may separate two acquisitions or people in one series, in the order tried.
 SPLIT_KEYS: dict[str, Callable[[Frame], Hashable]] = {
     "acquisition": lambda frame: frame.acquisition,
     "kernel": lambda frame: frame.reconstruction,
@@ -47,67 +46,57 @@ SPLIT_KEYS: dict[str, Callable[[Frame], Hashable]] = {
     "field of view": _field_of_view,
     "patient details": lambda frame: frame.header.person,
     "folder": lambda frame: frame.header.file.folder,
+    "file name": lambda frame: re.sub(r"\d+(?=\D*$)", "", frame.header.file.name),
     "file": lambda frame: frame.header.file.source,  # of multi-frame files
 }
-PROTOCOL_KEYS = (
-    "acquisition",
-    "kernel",
-    "description",
-)  # these part even images that look the same
+PROTOCOL_KEYS = ("acquisition", "kernel", "description")  # these part even images that look alike
+OTHER_KEYS = tuple(key for key in SPLIT_KEYS if key not in PROTOCOL_KEYS)
 
 
 @dataclass
 class Stack:
     frames: list[Frame]  # along the normal
-    locations_mm: Floats
     copies: list[tuple[Frame, Frame]] = field(default_factory=list)  # each with its original
     notes: tuple[str, ...] = ()
 
 
 def parallel_groups(frames: Sequence[Frame]) -> list[list[Frame]]:
     """Group frames of one size and orientation, the largest group first."""
-    groups: dict[Hashable, list[Frame]] = {}
-    for alike in grouped(frames, lambda frame: (frame.header.shape, frame.orientation)).values():
-        first = alike[0]
-        near = (
-            key
-            for key, group in groups.items()
-            if group[0].header.shape == first.header.shape
-            and all(
-                abs(a - b) < SAME_DIRECTION
-                for a, b in zip(group[0].orientation, first.orientation, strict=True)
-            )
-        )
-        groups.setdefault(next(near, len(groups)), []).extend(alike)
-    return sorted(groups.values(), key=len, reverse=True)
+    groups: list[list[Frame]] = []
+    for (shape, cosines), alike in grouped(
+        frames, lambda f: (f.header.shape, f.orientation)
+    ).items():
+        for group in groups:
+            turn = max(abs(a - b) for a, b in zip(group[0].orientation, cosines, strict=True))
+            if group[0].header.shape == shape and turn < SAME_DIRECTION:
+                group += alike
+                break
+        else:
+            groups.append(alike)
+    return sorted(groups, key=len, reverse=True)
 
 
 def stacks(frames: Sequence[Frame], thumbnails: Thumbnails) -> list[Stack]:
     """Return the one stack that parallel frames make, or one per acquisition or person."""
     whole = _stack(frames)
-    shared = np.flatnonzero(np.diff(whole.locations_mm) < SAME_POSITION_MM)
-    if not len(shared):
-        return _split_interleaved(whole, thumbnails)
-    layers = max(map(len, _by_location(whole.frames, whole.locations_mm)))
-    one_location = layers == len(whole.frames)
+    crowded = max(_by_location(whole.frames), key=len)
+    layers, one_location = len(crowded), len(crowded) == len(whole.frames)
     if not one_location and (parts := _split_coincident(frames, PROTOCOL_KEYS, layers, thumbnails)):
         return parts
     if _drop_resent(whole, thumbnails):
-        return _split_interleaved(whole, thumbnails)
-    if one_location:
+        parts = _split_interleaved(whole, thumbnails)
+    elif one_location:
         note = f"The series holds {layers} different images at this position."
-        parts = [Stack([frame], whole.locations_mm[:1], notes=(note,)) for frame in whole.frames]
-        parts[0].copies = whole.copies
+        parts = [Stack([frame], notes=(note,)) for frame in whole.frames]
+    elif parts := _split_coincident(frames, OTHER_KEYS, layers, thumbnails):
         return parts
-    if parts := _split_coincident(
-        frames, list(SPLIT_KEYS)[len(PROTOCOL_KEYS) :], layers, thumbnails
-    ):
-        return parts
-    first, second = (whole.frames[shared[0] + offset] for offset in (0, 1))
-    raise ReadError(
-        f"The slices {first.name} and {second.name} share the position "
-        f"{whole.locations_mm[shared[0]]:g} mm. {EXPORT_APART}"
-    )
+    elif not (parts := _split_by_body(whole.frames, layers, thumbnails)):
+        raise ReadError(
+            f"The slices {crowded[0].name} and {crowded[1].name} share the position "
+            f"{locations_mm(crowded)[0]:g} mm. {EXPORT_APART}"
+        )
+    parts[0].copies = whole.copies
+    return parts
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -121,13 +110,12 @@ def _split(frames: Sequence[Frame], split_key: str) -> list[Stack]:
     groups = grouped(frames, SPLIT_KEYS[split_key])
     # By value where it means something, so that the order of the files does not matter.
     keys = sorted(groups, key=str) if split_key in PROTOCOL_KEYS else groups
-    parts = [_stack(groups[key]) for key in keys]
-    for number, part in enumerate(parts, 1):
-        part.notes = (
-            f"The series holds {len(parts)} acquisitions, told apart by {split_key}; "
-            f"this is number {number}.",
-        )
-    return parts
+    return _numbered([groups[key] for key in keys], split_key)
+
+
+def _numbered(parts: list[list[Frame]], sign: str) -> list[Stack]:
+    note = f"The series holds {len(parts)} acquisitions, separated by {sign}; this is number"
+    return [_stack(part, (f"{note} {number}.",)) for number, part in enumerate(parts, 1)]
 
 
 def _split_coincident(
@@ -144,7 +132,7 @@ def _split_coincident(
 
 def _drop_resent(stack: Stack, thumbnails: Thumbnails) -> bool:
     """Keep one image at each location, if the others there are the same but for a small change."""
-    locations = list(_by_location(stack.frames, stack.locations_mm))
+    locations = _by_location(stack.frames)
     for together in locations:
         together.sort(key=lambda frame: frame.header.syntax in LOSSY_SYNTAXES)
     resent = [(copy, original) for original, *copies in locations for copy in copies]
@@ -154,7 +142,6 @@ def _drop_resent(stack: Stack, thumbnails: Thumbnails) -> bool:
         copy, original = (frame.name for frame in changed[0])
         more = f" So it is with {len(changed) - 1} more." if len(changed) > 1 else ""
         stack.notes += (f"{copy} repeats {original} with a small change, and was not read.{more}",)
-    stack.locations_mm = stack.locations_mm[np.cumsum([0, *map(len, locations[:-1])])]
     stack.frames = [together[0] for together in locations]
     stack.copies += resent
     return True
@@ -172,10 +159,37 @@ def _split_interleaved(whole: Stack, thumbnails: Thumbnails) -> list[Stack]:
             if split_key == "acquisition"
             else _changes_body(whole.frames, values, thumbnails)
         ):
-            parts[0].copies = whole.copies
             return parts
-    _check_alternation(whole, thumbnails)
+    frames = whole.frames
+    is_numbered_twice = any(
+        1 < len({(getattr(frame.header, name), frame.number) for frame in frames}) < len(frames)
+        for name in ("instance_uid", "instance_number")
+    )
+    unlike = _alternating_pair(frames, thumbnails)
+    if (is_numbered_twice or unlike) and (parts := _split_by_body(frames, 2, thumbnails)):
+        return parts
+    if unlike:
+        raise ReadError(f"The neighbouring slices {unlike} show two bodies. {EXPORT_APART}")
     return [whole]
+
+
+def _split_by_body(frames: list[Frame], most: int, thumbnails: Thumbnails) -> list[Stack]:
+    """Follow each body from slice to slice, which decodes them all. No stacks if in any doubt."""
+    bodies: list[list[Frame]] = []
+    for together in _by_location(frames):
+        for frame in together:
+            fitting = [body for body in bodies if not thumbnails.are_two_bodies(body[-1], frame)]
+            if not fitting:
+                bodies.append([frame])
+                continue
+            differences = [thumbnails.mean_difference_hu(body[-1], frame) for body in fitting]
+            body = fitting[np.argmin(differences)]
+            nearest, second, *_ = np.sort([*differences, np.inf])
+            if len(bodies) > most or not second > SUDDEN_CHANGE * nearest or body[-1] in together:
+                return []
+            body.append(frame)
+    is_clear = 1 < len(bodies) <= most and min(map(len, bodies)) >= FEWEST_IN_ACQUISITION
+    return _numbered(bodies, "their pixels") if is_clear else []
 
 
 def _changes_body(frames: list[Frame], values: list[Hashable], thumbnails: Thumbnails) -> bool:
@@ -183,7 +197,7 @@ def _changes_body(frames: list[Frame], values: list[Hashable], thumbnails: Thumb
     met = set()
     for after in range(1, len(frames)):
         before, pair = after - 1, frozenset(values[after - 1 : after + 1])
-        if len(pair) == 1 or pair in met:
+        if len(pair) == 1 or pair in met or len(met) == MOST_PROBED_JOINS:
             continue
         met.add(pair)
         usual = [OTHER_BODY_HU / SUDDEN_CHANGE]
@@ -196,49 +210,42 @@ def _changes_body(frames: list[Frame], values: list[Hashable], thumbnails: Thumb
     return False
 
 
-def _check_alternation(stack: Stack, thumbnails: Thumbnails) -> None:
-    """Raise a ReadError if two bodies take turns. Only a series that is irregular is looked at."""
-    frames, steps = stack.frames, np.diff(stack.locations_mm)
+def _alternating_pair(frames: list[Frame], thumbnails: Thumbnails) -> str | None:
+    """Name two slices that show bodies taking turns. Only an irregular series is looked at."""
+    steps = np.diff(locations_mm(frames))
     instances = {(frame.header.instance_uid, frame.number) for frame in frames}
     if len(frames) < 4 or (len(instances) == len(frames) and np.ptp(steps) < 2 * SAME_POSITION_MM):
-        return
+        return None
     shortest = int(np.argmin(steps[1:] + steps[:-1]))
     first, second, third = frames[shortest : shortest + 3]
     differ = thumbnails.mean_difference_hu
-    if differ(first, second) > max(OTHER_BODY_HU, SUDDEN_CHANGE * differ(first, third)):
-        raise ReadError(
-            f"The neighbouring slices {first.name} and {second.name} do not show "
-            f"the same body. {EXPORT_APART}"
-        )
+    is_other = differ(first, second) > max(OTHER_BODY_HU, SUDDEN_CHANGE * differ(first, third))
+    return f"{first.name} and {second.name}" if is_other else None
 
 
 def _overlap(parts: list[Stack]) -> bool:
-    """Tell repeated passes over the chest from one pass that was made in several steps."""
-    if len(parts) < 2 or min(len(part.frames) for part in parts) < FEWEST_IN_ACQUISITION:
-        return False
-    common = min(part.locations_mm[-1] for part in parts) - max(
-        part.locations_mm[0] for part in parts
-    )
-    return bool(common > min(np.ptp(part.locations_mm) for part in parts) / 2)
+    """Distinguish repeated passes over the chest from one pass that was made in several steps."""
+    starts, ends = np.transpose([locations_mm(part.frames)[[0, -1]] for part in parts])
+    are_passes = min(len(part.frames) for part in parts) >= FEWEST_IN_ACQUISITION
+    return are_passes and bool(ends.min() - starts.max() > (ends - starts).min() / 2)
 
 
-def _by_location(frames: list[Frame], locations: Floats) -> Iterator[list[Frame]]:
-    starts = np.flatnonzero(np.diff(locations) >= SAME_POSITION_MM) + 1
-    for start, end in pairwise([0, *starts, len(frames)]):
-        yield frames[start:end]
-
-
-def _stack(frames: Sequence[Frame]) -> Stack:
-    """Sort the frames, and set aside those whose pixel data repeats another's byte for byte."""
+def _by_location(frames: Sequence[Frame]) -> list[list[Frame]]:
+    """Return the frames at each location, along the normal."""
     locations = locations_mm(frames)
     order = np.argsort(locations, kind="stable")
-    kept: list[Frame] = []
-    copies = []
-    for together in _by_location([frames[index] for index in order], locations[order]):
+    starts = np.flatnonzero(np.diff(locations[order]) >= SAME_POSITION_MM) + 1
+    return [[frames[index] for index in part] for part in np.split(order, starts)]
+
+
+def _stack(frames: Sequence[Frame], notes: tuple[str, ...] = ()) -> Stack:
+    """Sort the frames, and set aside those whose pixel data repeats another's byte for byte."""
+    stack = Stack([], notes=notes)
+    for together in _by_location(frames):
         originals: dict[Hashable, Frame] = {}
         for frame in together:
             content = (frame.header.pixel_digest(), frame.number) if len(together) > 1 else None
             if (original := originals.setdefault(content, frame)) is not frame:
-                copies.append((frame, original))
-        kept += originals.values()
-    return Stack(kept, locations_mm([frames[0], *kept])[1:], copies)
+                stack.copies.append((frame, original))
+        stack.frames += originals.values()
+    return stack

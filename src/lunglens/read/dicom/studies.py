@@ -10,16 +10,9 @@ import numpy as np
 
 from lunglens.errors import ReadError
 from lunglens.geometry.volume import Geometry, Grid, Reorientation
-from lunglens.read.dicom.exclusions import (
-    DOSE_REPORT,
-    is_dose_report,
-    modality_of,
-    why_accessory,
-    why_left_out,
-    why_no_slices,
-    why_refused,
-)
-from lunglens.read.dicom.header import Frame, position_count, read_frames
+from lunglens.read.dicom import exclusions
+from lunglens.read.dicom.exclusions import modality_of, why_accessory, why_no_slices, why_refused
+from lunglens.read.dicom.header import Frame, locations_mm, position_count, read_frames
 from lunglens.read.dicom.identity import Person
 from lunglens.read.dicom.pixels.decoders import CtDecoder, ReslicingDecoder, XrayDecoder
 from lunglens.read.dicom.series import Series, regroup
@@ -34,10 +27,10 @@ if TYPE_CHECKING:
     from lunglens.system.workers import Workers
 
 AMBIGUOUS = (
-    "These images leave blank what tells apart the people who share their UIDs; "
+    "These images leave blank what separates the people who share their UIDs; "
     "export each person to a folder of their own."
 )
-UNASSIGNED = "Some slices could not be told from those of another person with the same UIDs."
+UNASSIGNED = "Some slices may be this person's, or another's with the same UIDs."
 
 
 class DicomCollector:
@@ -83,7 +76,7 @@ class DicomCollector:
                 if self._kind == "ct-slice" and place.input == first.place.input:
                     place = first.place  # head first, not by name
                 placed.append((place, found))
-        return sorted(placed, key=lambda pair: pair[0][:2])
+        return sorted(placed, key=lambda pair: pair[0].order)
 
     def _studies(self, series: Series, beside_scan: bool) -> Iterator[Found]:
         if series.is_ambiguous:
@@ -105,7 +98,7 @@ class DicomCollector:
 
     def _add(self, frames: list[Frame]) -> Iterator[Found]:
         header = frames[0].header
-        if reason := why_left_out(header):
+        if reason := exclusions.why_left_out(header):
             yield LeftOut(source=header.file.source, reason=reason)
         elif header.fault and not header.series_uid:
             raise ReadError(header.fault)
@@ -150,8 +143,8 @@ def _source(frames: Sequence[Frame]) -> str:
 
 def _xray(frames: list[Frame], kind: Kind | None) -> Found:
     header = frames[0].header
-    if is_dose_report(frames[0]):
-        return LeftOut(source=header.file.source, reason=DOSE_REPORT)
+    if exclusions.is_dose_report(frames[0]):
+        return LeftOut(source=header.file.source, reason=exclusions.DOSE_REPORT)
     if reason := why_refused(header):
         return _refused(frames, reason)
     if kind not in (None, "xray"):
@@ -276,7 +269,7 @@ def _geometry(frames: list[Frame], reorientation: Reorientation, along: list[flo
 
 
 def _stack_study(stack: Stack, reorientation: Reorientation) -> Study:
-    frames, locations, header = stack.frames, stack.locations_mm, stack.frames[0].header
+    frames, locations, header = stack.frames, locations_mm(stack.frames), stack.frames[0].header
     check_size(*header.shape, len(frames))
     is_reversed = reorientation.plane_axis in reorientation.flipped
     along = (locations[-1] - locations[::-1] if is_reversed else locations - locations[0]).tolist()

@@ -40,7 +40,7 @@ CHEST = _terms(
 THORACIC = re.compile("t(h?o|\ufffd)ra[ck]|груд(?!ин)|piersiow|θωρακ")  # of the chest or the spine
 SPINE = _terms(
     "(c|t|l|s|ls|tl|th|d)?spine|[bhl]ws|[ctl]wk|vertebra[el]?s?|rachi(s|de)|raquis|"
-    "colu(mn|n)a|colonn[ae]|thoracolumbar|гоп",
+    "colu(mn|n)a|colonn[ae]|thoraco.?lumb\\w+|гоп|(rinta|selka)ranka",
     "wirbels|wervel|kregos|patere?\\b|rygg|omurga|gerinc|позвоноч|хреб|σπονδυλ|椎|脊柱|[흉요경척]추",
 )
 OTHER_SPINE_LEVEL = re.compile("l[uo]mb|cervi")
