@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pydicom
 import pytest
 
@@ -112,8 +113,17 @@ def test_any_mix_of_inputs_gives_one_result_each_in_order(model, tmp_path, given
     assert (results[4].status, len(results.left_out)) == ("refused", 1)
 
 
-def test_an_array_among_a_scans_files_does_not_part_them(model, tmp_path):
+@pytest.mark.parametrize("column", [list, np.array, lambda cells: pd.Series(cells, dtype="string")])
+def test_a_tables_column_of_paths_gives_a_result_for_each_cell(model, tmp_path, column):
+    film = str(phantoms.write_picture(tmp_path / "a.png", phantoms.xray()))
+    first, blank, last = model.screen(column([film, None, film]))
+    assert (first.source, last.source, blank.triage) == (film, film, "not-screened")
+    assert "no path" in blank.reason
+
+
+@pytest.mark.parametrize("given_as", [list, iter])
+def test_an_array_among_a_scans_files_does_not_part_them(model, tmp_path, given_as):
     phantoms.write_series(tmp_path, phantoms.ct_datasets(phantoms.ct(6, 16)))
     files = sorted(tmp_path.iterdir())
-    results = model.screen([*files[:3], phantoms.xray(), *files[3:]])
+    results = model.screen(given_as([*files[:3], phantoms.xray(), *files[3:]]))
     assert [result.source for result in results] == [str(tmp_path), "array"]

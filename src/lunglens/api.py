@@ -3,24 +3,21 @@
 import os
 import weakref
 from collections.abc import Iterable, Iterator
-from heapq import merge
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
-from lunglens import read
 from lunglens.errors import ReadError
 from lunglens.models.map_method import MapMethod
 from lunglens.models.spec import ModelSpec
-from lunglens.read.discovery import Search, no_study, with_distinct_ids
-from lunglens.read.files import failed
+from lunglens.read import find_studies, study_from_array, study_from_dataset
+from lunglens.read.files import Found, failed
 from lunglens.read.memory import ARRAY_SOURCE
 from lunglens.result import Result
 from lunglens.screening import Screener
 from lunglens.screening.images import Heatmaps
 from lunglens.study import Kind, LeftOut, Rejected, Study, Units
-from lunglens.system.workers import Workers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +28,15 @@ Source: TypeAlias = "str | os.PathLike[str] | NDArray[Any] | pydicom.Dataset"
 Sources: TypeAlias = "Source | Iterable[Source]"
 
 SHOWN_IN_NOTEBOOK = 8  # more than this are shown as a table
+
+
+class ShownResult(Result):
+    """A result that a notebook shows with its heatmap."""
+
+    def _repr_html_(self) -> str:
+        from lunglens.reports.notebook import result_html
+
+        return result_html(self)
 
 
 class Results(list[Result]):
@@ -49,7 +55,7 @@ class Results(list[Result]):
     def _repr_html_(self) -> str:
         if len(self) > SHOWN_IN_NOTEBOOK:
             return self.to_dataframe()._repr_html_()
-        return "".join(map(_result_html, self))
+        return "".join(map(ShownResult._repr_html_, cast(list[ShownResult], self)))
 
 
 class Model:
@@ -93,7 +99,9 @@ class Model:
         self, sources: Sources, kind: Kind | None, units: Units | None, left: list[LeftOut] | None
     ) -> Iterator[Result]:
         def studies() -> Iterator[Study | Rejected]:
-            for found in with_distinct_ids(_find(sources, kind, units, self._screener.workers)):
+            inputs = (_as_input(source, kind, units) for source in _each(sources))
+            workers = self._screener.workers
+            for found in find_studies(inputs, kind=kind, workers=workers, row_for_each=True):
                 if not isinstance(found, LeftOut):
                     yield found
                 elif left is not None:
@@ -101,13 +109,6 @@ class Model:
 
         for result in self._screener.screen(studies()):
             yield ShownResult.model_construct(**dict(result))
-
-
-class ShownResult(Result):
-    """A result that a notebook shows with its heatmap."""
-
-    def _repr_html_(self) -> str:
-        return _result_html(self)
 
 
 def load_model(
@@ -138,56 +139,21 @@ def screen(
         loaded.close()
 
 
-def _result_html(result: Result) -> str:
-    from lunglens.reports.notebook import result_html
-
-    return result_html(result)
-
-
-def _find(
-    sources: Any, kind: Kind | None, units: Units | None, workers: Workers
-) -> Iterator[Study | Rejected | LeftOut]:
-    single = isinstance(sources, str | os.PathLike | np.ndarray) or hasattr(sources, "iterall")
-    # Paths are searched together, since a scan's files may come one by one. Only a generator's
-    # array or data set ends the search, so that its result need not wait.
-    is_lazy = not isinstance(sources, list | tuple)
-    gathered: list[Any] = []
-    for source in [sources] if single else sources:
-        gathered.append(source)
-        if is_lazy and not _is_path(source):
-            yield from _in_order(gathered, kind, units, workers)
-            gathered = []
-    yield from _in_order(gathered, kind, units, workers)
+def _each(sources: Any) -> Iterable[Any]:
+    if isinstance(sources, np.ndarray):  # of text, it is a table's column of paths
+        return sources.ravel() if sources.dtype.kind in "OUT" else [sources]
+    is_one = isinstance(sources, str) or hasattr(sources, "iterall")
+    return [sources] if is_one or not isinstance(sources, Iterable) else sources
 
 
-def _is_path(source: object) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
-def _in_order(
-    sources: list[Any], kind: Kind | None, units: Units | None, workers: Workers
-) -> Iterator[Study | Rejected | LeftOut]:
-    places = [place for place, source in enumerate(sources) if _is_path(source)]
-    search = Search([Path(sources[place]) for place in places], kind, workers)
-    on_disk = ((places[index], found) for index, found in search.by_input())
-    in_memory = (
-        (place, found)
-        for place, source in enumerate(sources)
-        if not _is_path(source)
-        for found in _from_memory(source, kind, units)
-    )
-    return (found for _, found in merge(on_disk, in_memory, key=lambda pair: pair[0]))
-
-
-def _from_memory(
-    source: Any, kind: Kind | None, units: Units | None
-) -> Iterator[Study | Rejected | LeftOut]:
-    if not isinstance(source, np.ndarray):
-        yield (found := read.study_from_dataset(source, kind=kind))
-        if isinstance(found, LeftOut):
-            yield no_study(found.source, found)
-        return
+def _as_input(source: Any, kind: Kind | None, units: Units | None) -> Path | Found:
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    if hasattr(source, "iterall"):  # a pydicom data set, known without importing pydicom
+        return study_from_dataset(source, kind=kind)
+    if not isinstance(source, np.ndarray):  # such as a table's empty cell
+        return failed(type(source).__name__, "This is no path, NumPy array or pydicom Dataset.")
     try:
-        yield read.study_from_array(source, kind=kind, units=units)
+        return study_from_array(source, kind=kind, units=units)
     except ReadError as error:
-        yield failed(ARRAY_SOURCE, error)
+        return failed(ARRAY_SOURCE, error)

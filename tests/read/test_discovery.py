@@ -1,10 +1,13 @@
 import gc
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from lunglens.read import discovery, find_studies
+from lunglens.read import discovery, find_studies, study_from_array
+from lunglens.read.formats import FORMATS, Format
 from lunglens.study import LeftOut
 from tests import phantoms
 from tests.phantoms import ct_datasets, write_dicom, write_picture, write_series, xray_dataset
@@ -111,6 +114,17 @@ def test_a_path_with_no_study_keeps_its_row(mixed, tmp_path):
     assert sources(*given) == given
     assert "localiser" in rows(*given)[0].reason
     assert len(list(find_studies(given))) == 4  # two studies, and the localiser left out twice
+
+
+def test_a_new_format_needs_only_its_row_and_its_reader(mixed, monkeypatch):
+    monkeypatch.setitem(FORMATS, "npy", Format(rb"\x93NUMPY", "npy", f"{__name__}:npy_studies"))
+    np.save(added := mixed[0].with_name("bb.npy"), CT)
+    assert lie_in(sources(added.parent), [*mixed[:2], added, *mixed[2:]])
+
+
+def npy_studies(file, kind):
+    with file.open() as stream:
+        yield replace(study_from_array(np.load(stream), kind=kind), source=file.source)
 
 
 def test_films_before_any_series_come_without_waiting(mixed, tmp_path):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -14,11 +14,9 @@ from lunglens.cli.sources import AsKind, Paths, require_any
 from lunglens.errors import LungLensError, UsageError
 from lunglens.study import LeftOut, Rejected, Study
 
-if TYPE_CHECKING:
-    from lunglens.geometry.volume import Geometry
-
 NOT_ALL_READ = 1
 STYLES = {"study": "green", "refused": "yellow", "error": "red", "left-out": "dim"}
+GEOMETRY_FIELDS = ("row_spacing_mm", "column_spacing_mm", "depths_mm", "frame_of_reference")
 
 Found = Study | Rejected | LeftOut
 
@@ -77,15 +75,12 @@ def _describe(found: Found) -> dict[str, Any]:
             "units": found.units,
             "notes": found.notes,
             "files": found.files,
-            "geometry": found.geometry and _geometry(found.geometry),
+            "geometry": None,
         }
+        if geometry := found.geometry:
+            row["geometry"] = {name: getattr(geometry, name) for name in GEOMETRY_FIELDS}
+            row["geometry"]["affine"] = grid.affine.tolist() if (grid := geometry.grid) else None
     return row | (asdict(found.origin) if found.origin else {})
-
-
-def _geometry(geometry: "Geometry") -> dict[str, Any]:
-    shown = ("row_spacing_mm", "column_spacing_mm", "depths_mm", "frame_of_reference")
-    affine = grid.affine.tolist() if (grid := geometry.grid) else None
-    return {name: getattr(geometry, name) for name in shown} | {"affine": affine}
 
 
 def _with_pictures(found: list[Found], folder: Path, model: str | None) -> Iterator[dict[str, Any]]:

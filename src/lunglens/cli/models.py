@@ -1,5 +1,6 @@
 """`lunglens models`."""
 
+import json
 from typing import Annotated
 
 import typer
@@ -12,8 +13,6 @@ def models(
     ] = False,
 ) -> None:
     """List the starter models, or show one model's card: its use, limits and measured results."""
-    import json
-
     from rich.console import Console
 
     from lunglens.models.folder import open_model, starter_names

@@ -18,9 +18,10 @@ from lunglens.cli.sources import AsKind, Paths, require_any
 from lunglens.errors import UsageError
 from lunglens.models.map_method import MapMethod
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
-from lunglens.study import Kind, LeftOut, Rejected, Study
+from lunglens.study import Kind, LeftOut, Study
 
 if TYPE_CHECKING:
+    from lunglens.read.files import Found
     from lunglens.reports.run.folder import ResultsFolder
     from lunglens.result import Result
     from lunglens.system.workers import Workers
@@ -28,9 +29,8 @@ if TYPE_CHECKING:
 DEFAULT_OUT = Path("lunglens-results")
 NOT_ALL_SCREENED = 1
 MOST_COUNTED = 10_000  # studies found in advance, so that the progress bar knows its end
+MOST_NAMED = 5  # of the files that are left out
 MAPS, ARCHIVES = "Heatmaps", "Large archives"
-
-Found = Study | Rejected | LeftOut
 
 
 def screen(
@@ -109,14 +109,14 @@ def screen(
         out = DEFAULT_OUT
     heatmaps = "none" if no_heatmap or out is None else "all" if all_classes else "likely"
     options = {"heatmaps": heatmaps, "map_method": map_method}
-    left_out = _LeftOutTally()
+    left_out: list[LeftOut] = []
     try:
         with _screener(scheduler, model, workers=workers, **options) as screener:
             found, total = _find(paths, kind, screener.workers, left_out)
             if out is None:
                 studies = (study for study in found if not isinstance(study, LeftOut))
                 all_screened = _follow(screener.screen(studies), total, as_json, out)
-                left_out.mention()
+                _mention(left_out)
             else:
                 from lunglens.reports.run.folder import ResultsFolder
 
@@ -125,10 +125,12 @@ def screen(
                     out, settings, screener.folder_for, colour_map=colour_map, dicom=dicom
                 )
                 with closing(folder):
-                    _announce(folder)
-                    all_screened = _follow(
-                        folder.record(found, screener.screen), total, as_json, out
-                    )
+                    if folder.earlier:
+                        _say(f"Moved the earlier results to {folder.earlier}")
+                    if done := folder.resumed_count:
+                        _say(f"Resuming an interrupted run: {done:,} studies are done.")
+                    results = folder.record(found, screener.screen)
+                    all_screened = _follow(results, total, as_json, out)
                     folder.finish()
                     _conclude(folder, left_out, as_json)
     except KeyboardInterrupt:
@@ -142,29 +144,13 @@ def screen(
     raise typer.Exit(0 if all_screened else NOT_ALL_SCREENED)
 
 
-class _LeftOutTally:
-    """Counts the files that are no study, and keeps the first few."""
-
-    NAMED = 5
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._first: list[LeftOut] = []
-
-    def passing(self, found: Iterable[Found]) -> Iterator[Found]:
-        for entry in found:
-            if isinstance(entry, LeftOut):
-                self._count += 1
-                self._first = [*self._first, entry][: self.NAMED]
-            yield entry
-
-    def mention(self) -> None:
-        if self._count:
-            _say(f"Left out as no study: {self._count:,}")
-        for entry in self._first:
-            _say(f"  {entry.source}: {entry.reason}")
-        if self._count > self.NAMED:
-            _say("  `lunglens inspect` lists the rest.")
+def _mention(left_out: list[LeftOut]) -> None:
+    if left_out:
+        _say(f"Left out as no study: {len(left_out):,}")
+    for entry in left_out[:MOST_NAMED]:
+        _say(f"  {entry.source}: {entry.reason}")
+    if len(left_out) > MOST_NAMED:
+        _say("  `lunglens inspect` lists the rest.")
 
 
 def _say(message: str) -> None:
@@ -191,34 +177,29 @@ def _screener(scheduler: str | None, model: str | None, **options: Any) -> Any:
 
 
 def _find(
-    paths: list[Path], kind: Kind | None, workers: "Workers", left_out: _LeftOutTally
-) -> tuple[Iterator[Found], int | None]:
+    paths: list[Path], kind: Kind | None, workers: "Workers", left_out: list[LeftOut]
+) -> tuple[Iterator["Found"], int | None]:
     """Return all that is found, and the number of studies if known. There is at least one."""
-    from lunglens.read import find_studies
-    from lunglens.read.discovery import is_no_study
+    from lunglens.read.discovery import NO_STUDY, find_studies
+
+    def noted(entry: "Found") -> "Found":
+        if isinstance(entry, LeftOut):
+            left_out.append(entry)
+        return entry
 
     require_any(paths)
-    found = left_out.passing(find_studies(paths, kind=kind, workers=workers, row_for_each=True))
-    ahead: list[Found] = []
-    rows, has_study, enough = 0, False, MOST_COUNTED if sys.stderr.isatty() else 1
+    found = map(noted, find_studies(paths, kind=kind, workers=workers, row_for_each=True))
+    ahead, has_study, enough = [], False, MOST_COUNTED if sys.stderr.isatty() else 1
     for entry in found:
         ahead.append(entry)
         if not isinstance(entry, LeftOut):
-            rows += 1
-            has_study |= not is_no_study(entry)
-        if has_study and rows >= enough:
+            has_study |= isinstance(entry, Study) or not entry.reason.startswith(NO_STUDY)
+        if has_study and len(ahead) - len(left_out) >= enough:
             return chain(ahead, found), None
     if not has_study:
-        left_out.mention()
+        _mention(left_out)
         raise UsageError(f"found no X-ray or CT study in {', '.join(map(str, paths))}.")
-    return iter(ahead), rows
-
-
-def _announce(folder: "ResultsFolder") -> None:
-    if folder.earlier:
-        _say(f"Moved the earlier results to {folder.earlier}")
-    if folder.resumed_count:
-        _say(f"Resuming an interrupted run: {folder.resumed_count:,} studies are done.")
+    return iter(ahead), len(ahead) - len(left_out)
 
 
 def _follow(
@@ -232,7 +213,7 @@ def _follow(
         results = with_progress(results, "Screening", total)
     all_screened = True
     for result in results:
-        all_screened &= result.status in ("decided", "uncertain")
+        all_screened &= result.triage != "not-screened"
         if as_json:
             fields = result.model_dump(mode="json")
             if out and result.heatmap:
@@ -241,13 +222,13 @@ def _follow(
     return all_screened
 
 
-def _conclude(folder: "ResultsFolder", left_out: _LeftOutTally, as_json: bool) -> None:
+def _conclude(folder: "ResultsFolder", left_out: list[LeftOut], as_json: bool) -> None:
     from lunglens.reports.run.folder import CSV, REPORT
 
     if not as_json:
         from lunglens.reports.run.console import print_table
 
         print_table(folder.journal)
-    left_out.mention()
+    _mention(left_out)
     places = f"Report: {folder.path / REPORT}\nTable:  {folder.path / CSV}"
     print(places, file=sys.stderr if as_json else sys.stdout)

@@ -1,27 +1,23 @@
-"""From paths to studies. Only headers, and thumbnails of pictures, are read here."""
+"""From paths to studies, in input order. Only headers, and thumbnails of pictures, are read."""
 
 import os
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from heapq import merge
 from itertools import chain, count, groupby, repeat
 from pathlib import Path, PurePath
-from typing import IO, TYPE_CHECKING, TypeAlias
+from pkgutil import resolve_name
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeAlias
 
 from lunglens.errors import ReadError
-from lunglens.read.files import COPY_OF, File, Found, Place, failed, or_failed, reading, short_id
-from lunglens.read.walking import (
-    RESULTS_MARKER,
-    Folder,
-    Walk,
-    is_walked,
-    named_files,
-    natural_order,
-)
+from lunglens.read import walking
+from lunglens.read.files import COPY_OF, File, Found, Place, failed, or_failed, short_id
+from lunglens.read.formats import FORMATS
+from lunglens.read.walking import Folder, Walk
 from lunglens.study import Kind, LeftOut, Rejected, Study
 
 if TYPE_CHECKING:
@@ -29,54 +25,45 @@ if TYPE_CHECKING:
     from lunglens.read.dicom.studies import DicomCollector
     from lunglens.system.workers import Workers
 
-Placed: TypeAlias = tuple[Place, Found]
 NO_STUDY = "No study to screen."
 SPOOLED_IN_MEMORY_BYTES = 1 << 22
 
 
+class _InputEnd(NamedTuple):
+    """Follows all that one input led to."""
+
+    source: str
+    file_count: int
+
+
+Input: TypeAlias = str | Path | Found  # a path, or what was already made of an array or data set
+Placed: TypeAlias = tuple[Place, Found | _InputEnd]
+
+
 def find_studies(
-    paths: Iterable[str | Path],
+    inputs: str | Path | Iterable[Input],
     *,
     kind: Kind | None = None,
     workers: "Workers | None" = None,
     row_for_each: bool = False,
-) -> Iterator[Study | Rejected | LeftOut]:
+) -> Iterator[Found]:
     """Yield every study under the paths in their order, and every file that is part of none.
 
     With `row_for_each`, a path that leads to no study is rejected, so that later rows do not shift.
     """
-    given = [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
-    search = Search(given, kind, workers)
-    numbered = search.by_input() if row_for_each else search.in_order()
-    return with_distinct_ids(found for _, found in numbered)
-
-
-def with_distinct_ids(all_found: Iterable[Found]) -> Iterator[Found]:
-    """Give each repeat an id of its own, as ids name the output files."""
+    given = [inputs] if isinstance(inputs, str | Path) else inputs
     times_seen: Counter[str] = Counter()
-    for found in all_found:
-        if not isinstance(found, LeftOut):
+    for found in _rows(_Search(kind, workers).in_order(given), row_for_each):
+        if not isinstance(found, LeftOut):  # a repeat needs its own id, as ids name output files
             copies = times_seen[found.id]
             times_seen[found.id] += 1
             found = replace(found, id=short_id(found.id, copies)) if copies else found
         yield found
 
 
-def no_study(source: str, left_out: LeftOut | None) -> Rejected:
-    """Return the row of an input that holds nothing to screen."""
-    if left_out is None:
-        return failed(source, f"{NO_STUDY} It holds no image.")
-    within = "" if left_out.source == source else f"{PurePath(left_out.source).name}: "
-    return replace(failed(source, f"{NO_STUDY} {within}{left_out.reason}"), status="refused")
-
-
-def is_no_study(found: Study | Rejected) -> bool:
-    return isinstance(found, Rejected) and found.reason.startswith(NO_STUDY)
-
-
 def open_study(path: str | Path, *, kind: Kind | None = None) -> Study:
     """Return the one study at a path, or raise a ReadError."""
-    found = list(find_studies([path], kind=kind))
+    found = list(find_studies(path, kind=kind))
     studies = [item for item in found if isinstance(item, Study)]
     if len(studies) == 1:
         return studies[0]
@@ -87,56 +74,46 @@ def open_study(path: str | Path, *, kind: Kind | None = None) -> Study:
     raise ReadError(next(causes, f"{path}: It holds no image."))
 
 
-def open_files(sources: Iterable[str]) -> Iterator[IO[bytes]]:
-    """Open entries of `Study.files` in turn, also those inside zips. Raises ReadError."""
-    for source in sources:
-        with reading(PurePath(source).name):
-            stream = _located(Path(source)).open()
-        with stream:
-            yield stream
+def _rows(placed: Iterable[Placed], row_for_each: bool) -> Iterator[Found]:
+    first_left_out, unused, has_row = None, 0, False
+    for _, found in placed:
+        if isinstance(found, _InputEnd):
+            # A file that is neither a row nor left out is a slice of an earlier path's scan.
+            if row_for_each and not has_row and unused >= found.file_count:
+                yield from _no_study(found.source, first_left_out)
+            first_left_out, unused, has_row = None, 0, False
+            continue
+        if isinstance(found, LeftOut):
+            first_left_out = first_left_out or found
+            unused += not found.reason.startswith(COPY_OF)
+        has_row |= not isinstance(found, LeftOut)
+        yield found
 
 
-def _located(path: Path) -> File:
-    outer = next((place for place in (path, *path.parents) if place.is_file()), path)
-    file = File(str(outer), str(outer.absolute()), outer.stat().st_size)
-    rest = path.relative_to(outer).parts
-    while rest:
-        file, rest = file.entry_leading_to(rest)
-    return file
+def _no_study(source: str, left_out: LeftOut | None) -> Iterator[Rejected]:
+    """Yield the row of an input that holds nothing to screen, unless it is a results folder."""
+    if os.path.exists(Path(source, walking.RESULTS_MARKER)):  # noqa: PTH110 (this never raises)
+        return
+    if left_out is None:
+        yield failed(source, f"{NO_STUDY} It holds no image.")
+    else:
+        within = "" if left_out.source == source else f"{PurePath(left_out.source).name}: "
+        yield replace(failed(source, f"{NO_STUDY} {within}{left_out.reason}"), status="refused")
 
 
-class Search:
-    """One pass over the user's paths."""
+class _Search:
+    """One pass over the user's inputs."""
 
-    def __init__(self, paths: Sequence[Path], kind: Kind | None, workers: "Workers | None") -> None:
-        self._paths, self._kind, self._workers = paths, kind, workers
+    def __init__(self, kind: Kind | None, workers: "Workers | None") -> None:
+        self._kind, self._workers = kind, workers
         self._dicom: DicomCollector | None = None
         self._order = count()
-        self._file_counts: Counter[int] = Counter()  # by input
+        self._file_count = 0  # of the current input
+        self._times_named: Counter[str] = Counter()
 
-    def by_input(self) -> Iterator[tuple[int, Found]]:
-        """Yield all that is found with its path's index, and a row for a path with no study."""
-        groups = groupby(self.in_order(), lambda pair: pair[0].input)
-        at, placed = next(groups, (None, iter(())))
-        for index, path in enumerate(self._paths):
-            first, unused, has_row = None, 0, False
-            for _, found in placed if at == index else ():
-                if isinstance(found, LeftOut):
-                    first = first or found
-                    unused += not found.reason.startswith(COPY_OF)
-                else:
-                    has_row = True
-                yield index, found
-            # A file that is neither a row nor left out is a slice of an earlier path's scan.
-            is_empty = not has_row and unused >= self._file_counts.pop(index, 0)
-            if is_empty and not os.path.exists(path / RESULTS_MARKER):  # noqa: PTH110 (never raises)
-                yield index, no_study(str(path), first)
-            if at == index:
-                at, placed = next(groups, (None, iter(())))
-
-    def in_order(self) -> Iterator[Placed]:
+    def in_order(self, inputs: Iterable[Input]) -> Iterator[Placed]:
         """A series may go on in any later folder, so what follows its first file has to wait."""
-        placed = self._walked()
+        placed = self._walked(inputs)
         for pair in placed:
             if self._dicom and self._dicom.is_holding:
                 placed = chain([pair], placed)
@@ -146,53 +123,61 @@ class Search:
             for pair in placed:
                 pickle.dump(pair, waiting)
             series = self._dicom.finish() if self._dicom else []
-            yield from merge(_unspooled(waiting), series, key=lambda pair: pair[0][:2])
+            yield from merge(_unspooled(waiting), series, key=lambda pair: pair[0].order)
 
-    def _walked(self) -> Iterator[Placed]:
-        times_named: Counter[str] = Counter()
+    def _walked(self, inputs: Iterable[Input]) -> Iterator[Placed]:
+        for batch, run in groupby(enumerate(inputs), lambda pair: self._batch(*pair)):
+            indices, given = zip(*run, strict=True)
+            places = [Place(index, batch=batch) for index in indices]
+            if isinstance(first := given[0], Found):
+                yield from self._folder(Folder(first.source, [first], named=True), places)
+            elif isinstance(batch, tuple):
+                yield from self._folder(walking.named_files([*map(Path, given)]), places)
+            else:
+                walk = Walk()
+                for folder in walk.folders(Path(first)):
+                    yield from self._folder(folder, repeat(places[0]), walk)
+                yield self._end(places[0], str(Path(first)))
 
-        def batch_of(numbered: tuple[int, Path]) -> int | tuple[str, int]:
-            index, path = numbered
-            if is_walked(path):
-                return index
-            times_named[whole := os.path.abspath(path)] += 1  # noqa: PTH100 (it also drops "..")
-            return str(path.parent), times_named[whole]
+    def _batch(self, index: int, given: Input) -> Hashable:
+        """Files of one folder that are named one by one are read together, but not with repeats."""
+        if isinstance(given, Found) or walking.is_walked(path := Path(given)):
+            return index
+        self._times_named[whole := os.path.abspath(path)] += 1  # noqa: PTH100 (it also drops "..")
+        return str(path.parent), self._times_named[whole]
 
-        for batch, run in groupby(enumerate(self._paths), batch_of):
-            indices, paths = zip(*run, strict=True)
-            if isinstance(batch, tuple):
-                places = (Place(index, batch=batch) for index in indices)
-                yield from self._folder(named_files(paths), places, None)
-                continue
-            walk = Walk()
-            for folder in walk.folders(paths[0]):
-                yield from self._folder(folder, repeat(Place(batch, batch=batch)), walk)
+    def _end(self, place: Place, source: str) -> Placed:
+        end, self._file_count = _InputEnd(source, self._file_count), 0
+        return place._replace(order=next(self._order)), end
 
     def _folder(
-        self, folder: Folder, places: Iterable[Place], walk: Walk | None
+        self, folder: Folder, places: Iterable[Place], walk: Walk | None = None
     ) -> Iterator[Placed]:
         pictures, dicom = _Pictures(folder, self._kind), self._dicom_files(folder)
         for entry, given in zip(folder.entries, places, strict=False):
-            if isinstance(entry, tuple) and entry[1] == "zip":
-                inside, within = walk or Walk(), repeat(Place(given.input, batch=given.input))
-                for inner in inside.unzipped(entry[0]):
-                    yield from self._folder(inner, within, inside)
-                continue
             place = given._replace(order=next(self._order))
-            self._file_counts[place.input] += 1
-            found: Iterable[Found]
-            if not isinstance(entry, tuple):
-                found = [entry]
-            elif entry[1] == "picture":
-                found = pictures.starting_with(entry[0])
-            elif entry[1] == "dicom":
-                collector, file, frames = next(dicom)
-                found = collector.add(file, place, frames)
-            else:
-                from lunglens.read.nifti import nifti_studies
-
-                found = or_failed(entry[0].source, nifti_studies(entry[0], self._kind))
+            self._file_count += 1
+            found: Iterable[Found] = ()
+            match entry:
+                case file, "zip":
+                    self._file_count -= 1
+                    inside = walk or Walk()
+                    for inner in inside.unzipped(file):
+                        within = repeat(Place(place.input, batch=place.input))
+                        yield from self._folder(inner, within, inside)
+                case file, "picture":
+                    found = pictures.starting_with(file)
+                case _, "dicom":
+                    collector, file, frames = next(dicom)
+                    found = collector.add(file, place, frames)
+                case file, form:
+                    reader = resolve_name(FORMATS[form].reader)
+                    found = or_failed(file.source, reader(file, self._kind))
+                case Study() | Rejected() | LeftOut():
+                    found = [entry]
             yield from zip(repeat(place), found)
+            if folder.named:
+                yield self._end(place, walking.source_of(entry))
 
     def _dicom_files(
         self, folder: Folder
@@ -229,7 +214,7 @@ class _Pictures:
 
         files = self._files
         if folder.named and kind == "ct-scan":  # a shell lists slices as 1, 10, 2
-            files = sorted(files, key=lambda file: natural_order(file.name))
+            files = sorted(files, key=lambda file: walking.natural_order(file.name))
         yield from picture_studies(files, folder, kind)
 
 

@@ -1,39 +1,27 @@
-"""A file on disk or inside a zip: how to open it, what it holds, and how its faults are worded."""
+"""A file on disk or inside a zip: how to open it, and how its faults are worded."""
 
 import hashlib
 import io
 import os
 import shutil
 import tempfile
-import zlib
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePath, PureWindowsPath
-from typing import IO, Literal, NamedTuple, TypeAlias, cast
+from typing import IO, NamedTuple, TypeAlias, cast
 from zipfile import ZipFile, ZipInfo
 
 from lunglens.errors import LungLensError, ReadError
 from lunglens.study import DicomOrigin, LeftOut, Rejected, Study
 
 Found: TypeAlias = Study | Rejected | LeftOut
-ImageFormat: TypeAlias = Literal["dicom", "picture", "nifti"]
-Format: TypeAlias = Literal[ImageFormat, "zip", "text", "empty", "unknown"]
 
 COPY_OF = "A copy of"  # starts the reason for leaving out a slice that its scan has twice
 ID_LENGTH = 12
-SNIFFED_BYTES = 1024
 CHUNK_BYTES = 1 << 16
 HASHED_BYTES = 1 << 19  # at a time: few turns at the interpreter's lock, and still in the cache
-GZIP_START = b"\x1f\x8b"
-PICTURE_STARTS = (
-    *(b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"),
-    *(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),  # TIFF and BigTIFF
-    *(b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"),  # JPEG 2000
-)
-# Without a preamble, a file starts with the meta group or group 8, in either byte order.
-BARE_DICOM_STARTS = (b"\x02\0\0\0", b"\x02\0\x01\0", b"\x02\0\x02\0", b"\x08\0", b"\0\x08\0")
 
 
 class Place(NamedTuple):
@@ -67,24 +55,16 @@ class File:
             return io.BytesIO(self.content)
         if not self.members:
             return Path(self.path).open("rb")
-        return self._archive(self.members[:-1]).open(self.members[-1])
+        return _archive(self.path, self.members[:-1], self.version()).open(self.members[-1])
 
     def as_zip(self) -> ZipFile:
-        return self._archive(self.members)
+        return _archive(self.path, self.members, self.version())
 
     def entry(self, entry: ZipInfo) -> "File":
         """Return a file in this zip."""
         parts = PureWindowsPath(entry.filename).parts  # which takes both kinds of slash
         source = str(PurePath(self.source, *parts))
         return File(source, self.path, entry.file_size, (*self.members, entry.filename))
-
-    def entry_leading_to(self, parts: tuple[str, ...]) -> tuple["File", tuple[str, ...]]:
-        """Return the file in this zip with which a path starts, and the rest of that path."""
-        for entry in self.as_zip().infolist():
-            start = PureWindowsPath(entry.filename).parts
-            if not entry.is_dir() and parts[: len(start)] == start:
-                return self.entry(entry), parts[len(start) :]
-        raise ReadError("The zip no longer holds this file.")
 
     def digest(self, start: int = 0) -> str:
         digest = hashlib.sha256()
@@ -100,9 +80,6 @@ class File:
             return ()
         status = Path(self.path).stat()
         return status.st_mtime_ns, status.st_size, status.st_ino, os.getpid()
-
-    def _archive(self, members: tuple[str, ...]) -> ZipFile:
-        return _archive(self.path, members, self.version())
 
 
 class _Unheld(io.RawIOBase):
@@ -137,37 +114,10 @@ def _archive(path: str, members: tuple[str, ...], version: tuple[int, ...]) -> Z
     """Read a zip's index once, not once per entry."""
     if not members:
         return ZipFile(cast(IO[bytes], _Unheld(path)))
-    with _archive(path, members[:-1], version).open(members[-1]) as inner:
-        return ZipFile(spooled(inner))
-
-
-def spooled(stream: IO[bytes]) -> IO[bytes]:
-    """Copy a packed stream to a private, nameless file, in which seeking is cheap."""
     copy = tempfile.TemporaryFile()  # noqa: SIM115 (it goes when its last user does)
-    shutil.copyfileobj(stream, copy)
-    return copy
-
-
-def sniff(file: File) -> Format:
-    """Tell a file's format from its first bytes; its name plays no part."""
-    with file.open() as stream:
-        start = stream.read(SNIFFED_BYTES)
-    if not start:
-        return "empty"
-    if start[128:132] == b"DICM":  # first, as the preamble may be a TIFF header
-        return "dicom"
-    is_bitmap = start[:2] == b"BM" and start[6:10] == bytes(4)
-    if start.startswith(PICTURE_STARTS) or start[8:12] == b"WEBP" or is_bitmap:
-        return "picture"
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return "zip"
-    if start.startswith(GZIP_START):
-        start = zlib.decompressobj(wbits=31).decompress(start, SNIFFED_BYTES)
-    elif start.startswith(BARE_DICOM_STARTS) or start[:6] == b"DICM\x02\0":
-        return "dicom"
-    if start[344:348] == b"n+1\0" or start[4:8] == b"n+2\0":
-        return "nifti"
-    return "text" if start.isascii() and b"\0" not in start else "unknown"
+    with _archive(path, members[:-1], version).open(members[-1]) as inner:
+        shutil.copyfileobj(inner, copy)  # as seeking in a packed stream is slow
+    return ZipFile(copy)
 
 
 def short_id(*parts: object) -> str:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
 from lunglens.geometry.volume import Geometry, Grid, Reorientation
-from lunglens.read.files import CHUNK_BYTES, GZIP_START, File, Found, reading, short_id
+from lunglens.read.files import CHUNK_BYTES, File, Found, reading, short_id
+from lunglens.read.formats import GZIP_START
 from lunglens.read.limits import FEWEST_PLANES, check_packing, check_size
 from lunglens.read.pixels import intensity
 from lunglens.read.scans import as_kind, geometry_notes
@@ -45,6 +46,11 @@ class Voxels:
     def plane_bytes(self) -> int:
         return prod(self.shape[1:]) * np.dtype(self.dtype).itemsize
 
+    def mapped(self) -> NDArray[Any]:
+        if self.gzipped or self.file.members:
+            return _unpacked(self, self.file.version())
+        return np.memmap(self.file.path, self.dtype, "r", self.offset, self.shape)
+
     def scaled(self, stored: NDArray[Any]) -> Pixels:
         pixels = np.array(stored, np.float32, order="C")
         pixels *= np.float32(self.slope)
@@ -62,9 +68,8 @@ class NiftiDecoder:
         file = self.voxels.file
         for index in indices:
             with reading(f"{file.name} (slice {index + 1})"):
-                packed = self.voxels.gzipped or file.members
-                volume = _unpacked(self.voxels, file.version()) if packed else _mapped(self.voxels)
-                pixels = self.voxels.scaled(self.reorientation.apply(volume)[index])
+                volume = self.reorientation.apply(self.voxels.mapped())
+                pixels = self.voxels.scaled(volume[index])
             yield intensity.in_units(pixels, self.ct_scale)
 
 
@@ -77,10 +82,6 @@ def _read(stream: IO[bytes], count: int) -> bytes:
     if len(content) < count:
         raise ReadError(CUT_SHORT)
     return content
-
-
-def _mapped(voxels: Voxels) -> NDArray[Any]:
-    return np.memmap(voxels.file.path, voxels.dtype, "r", voxels.offset, voxels.shape)
 
 
 @lru_cache(maxsize=1)
@@ -104,7 +105,9 @@ def nifti_studies(file: File, kind: Kind | None) -> Iterator[Found]:
         gzipped = packed.read(2) == GZIP_START
         packed.seek(0)
         stream = _inflated(packed, gzipped)
-        header = _header(stream.read(nibabel.Nifti2Header.sizeof_hdr))
+        start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+        form = nibabel.Nifti2Header if start[4:7] == b"n+2" else nibabel.Nifti1Header
+        header = form(start[: form.sizeof_hdr], check=False)
         voxels = _voxels(file, gzipped, header)
         grid = _grid(header, voxels.shape)
         steps = grid.vectors[:3]
@@ -135,11 +138,6 @@ def nifti_studies(file: File, kind: Kind | None) -> Iterator[Found]:
         notes=(*geometry_notes(reorientation, ()), *[WINDOWED_NOTE] * (scale.units == "display")),
     )
     yield from as_kind(study, kind)
-
-
-def _header(start: bytes) -> nibabel.Nifti1Header:
-    form = nibabel.Nifti2Header if start[4:7] == b"n+2" else nibabel.Nifti1Header
-    return form(start[: form.sizeof_hdr], check=False)
 
 
 def _voxels(file: File, gzipped: bool, header: nibabel.Nifti1Header) -> Voxels:

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePath, PureWindowsPath
-from typing import TypeAlias, get_args
+from typing import TypeAlias
 from zipfile import ZipInfo
 
 from natsort import natsort_keygen, ns
 
 from lunglens.errors import ReadError
 from lunglens.read import limits
-from lunglens.read.files import File, Format, ImageFormat, failed, reading, sniff
+from lunglens.read.files import File, Found, failed, reading
+from lunglens.read.formats import FORMATS, sniff
 from lunglens.study import LeftOut, Rejected
 
 SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lockfile"}
@@ -25,9 +26,7 @@ SYSTEM_FOLDER = re.compile(
     r"trash(es|-\d+)?|snapshots?|zfs|appledouble|spotlight-v100|fseventsd|temporaryitems)",
     re.IGNORECASE,
 )
-IMAGE_SUFFIX = re.compile(
-    r"\.(dcm|dicom|dic|ima|png|jpe?g|jp2|tiff?|webp|bmp|gif|nii|nii\.gz|zip)$", re.IGNORECASE
-)
+IMAGE_SUFFIX = re.compile(rf"\.({'|'.join(f.suffixes for f in FORMATS.values())})$", re.IGNORECASE)
 OTHER_IMAGE_SUFFIX = re.compile(
     r"\.(mha|mhd|nrrd|hdr|heic|avif|7z|rar|tar|tgz|(tar|dcm)\.gz)$", re.IGNORECASE
 )
@@ -42,13 +41,11 @@ RESULTS_FOLDERS = {
     "dicom-results": re.compile(r"[0-9a-f]{12}-\w+\.dcm"),
 }
 
-ALREADY_READ = "Already read under another path."
 SYSTEM_FILE = "A hidden or system file."
 
 natural_order = natsort_keygen(alg=ns.IGNORECASE)
 
-
-Entry: TypeAlias = tuple[File, Format] | Rejected | LeftOut
+Entry: TypeAlias = tuple[File, str] | Found  # a file with its format, or what needs no reading
 
 
 @dataclass
@@ -60,14 +57,14 @@ class Folder:
     named: bool = False  # then it has one entry for each path
 
     @property
-    def files(self) -> list[tuple[File, Format]]:
+    def files(self) -> list[tuple[File, str]]:
         return [entry for entry in self.entries if isinstance(entry, tuple)]
 
     @cached_property
     def unreadable(self) -> int:
         return sum(isinstance(entry, Rejected) for entry in self.entries)
 
-    def holding(self, wanted: Format) -> list[File]:
+    def holding(self, wanted: str) -> list[File]:
         return [file for file, form in self.files if form == wanted]
 
 
@@ -114,7 +111,7 @@ def _sniffed(file: File, *, named: bool = False) -> Entry:
     form = sniff(file)
     expected = named or IMAGE_SUFFIX.search(file.name)
     is_other = not expected and WORD_SUFFIX.search(file.name)  # such as .xlsx, which is a zip
-    if form in get_args(ImageFormat) or (form == "zip" and not is_other):
+    if form in FORMATS and not (form == "zip" and is_other):
         return file, form
     if OTHER_IMAGE_SUFFIX.search(file.name):
         raise ReadError("This format is not read; unpack it or convert it to DICOM or NIfTI.")
@@ -141,11 +138,9 @@ class Walk:
 
     def folders(self, path: Path) -> Iterator[Folder]:
         """Yield a folder and those below it, a DICOMDIR's folders, or one that holds a file."""
-        if not is_walked(path):
-            return iter([named_files([path])])
-        if path.is_dir():
+        if os.path.isdir(path):  # noqa: PTH112 (this never raises)
             return self._folder(str(path), os.path.realpath(path), ())
-        return self._indexed(path)
+        return self._indexed(path) if is_walked(path) else iter([named_files([path])])
 
     def _with_zips(self, folders: Iterable[Folder]) -> Iterator[Folder]:
         for folder in folders:
@@ -166,7 +161,7 @@ class Walk:
         missing = {str(index.parent / path).lower(): str(index.parent / path) for path in listed}
         # Walking the folder, rather than following the index, cannot be led outside it.
         for folder in self.folders(index.parent):
-            entries = [e for e in folder.entries if missing.pop(_source(e).lower(), None)]
+            entries = [e for e in folder.entries if missing.pop(source_of(e).lower(), None)]
             yield Folder(folder.source, entries)
         for source in missing.values():
             yield _only(failed(source, "The DICOMDIR lists this file, but it is not there."))
@@ -186,7 +181,7 @@ class Walk:
                 yield _only(failed(source, error))
             return
         if real in self._seen:
-            yield _only(LeftOut(source=source, reason=ALREADY_READ))
+            yield _only(LeftOut(source=source, reason="Already read under another path."))
             return
         self._seen.add(real)
         folder, below = Folder(source), []
@@ -221,7 +216,7 @@ class Walk:
         for entry in sorted(entries, key=lambda entry: natural_order(entry.filename)):
             if not is_own_output(PureWindowsPath(entry.filename), markers.__contains__):
                 found = _in_zip(archive, entry)
-                parent = str(PurePath(_source(found)).parent)
+                parent = str(PurePath(source_of(found)).parent)
                 folders.setdefault(parent, Folder(parent)).entries.append(found)
         return list(folders.values())
 
@@ -237,7 +232,7 @@ class Walk:
             )
 
 
-def _source(entry: Entry) -> str:
+def source_of(entry: Entry) -> str:
     return entry[0].source if isinstance(entry, tuple) else entry.source
 
 
@@ -255,15 +250,11 @@ def _in_zip(archive: File, entry: ZipInfo) -> Entry:
         return LeftOut(source=file.source, reason=SYSTEM_FILE)
     try:
         with reading():
-            _check_entry(entry, archive.as_zip().getinfo(entry.filename))
+            if entry.CRC != archive.as_zip().getinfo(entry.filename).CRC:
+                raise ReadError("The zip holds another file of this name, which hides this one.")
+            if stat.S_ISLNK(entry.external_attr >> 16):
+                raise ReadError("This zip entry is a link, which could point outside the zip.")
+            limits.check_packing(entry.file_size, entry.compress_size)
             return _sniffed(file)
     except ReadError as error:
         return failed(file.source, error)
-
-
-def _check_entry(entry: ZipInfo, entry_of_that_name: ZipInfo) -> None:
-    if entry is not entry_of_that_name and entry.CRC != entry_of_that_name.CRC:
-        raise ReadError("The zip holds another file of the same name, which hides this one.")
-    if stat.S_ISLNK(entry.external_attr >> 16):
-        raise ReadError("This zip entry is a link, which could point outside the zip.")
-    limits.check_packing(entry.file_size, entry.compress_size)

@@ -7,23 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import IO, Any
 
 
 def _beside(target: Path, purpose: str) -> Path:
     return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.{purpose}")
 
 
-def write_atomically(target: Path, content: bytes | str) -> None:
-    """Write a file whole and flush it to disk; text is UTF-8."""
+@contextmanager
+def staged_file(target: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
+    """Yield a file, opened as by `open`, that takes the place of `target` once it is on disk."""
     draft = _beside(target, "partial")
     try:
-        with draft.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+        with draft.open(mode, **options) as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(target: Path, content: bytes | str) -> None:
+    """Write a file whole; text is UTF-8."""
+    with staged_file(target, "wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from pydicom import uid
 
-from lunglens.read.dicom import terms as terms
+from lunglens.read.dicom import terms
 from lunglens.read.dicom.header import Frame, Header, Tags, locations_mm, position_count
 from lunglens.read.dicom.terms import body_part_in, mentions
 from lunglens.study import Kind
@@ -30,16 +30,8 @@ MODALITY_NAMES = {
     "XC": "a photograph",
 }
 NOT_IMAGE_MODALITIES = {
-    "SR",
-    "PR",
-    "KO",
-    "DOC",
-    "SEG",
-    "REG",
-    "ECG",
-    "RTDOSE",
-    "RTSTRUCT",
-    "RTPLAN",
+    *("SR", "PR", "KO", "DOC", "SEG", "REG", "ECG"),
+    *("RTDOSE", "RTSTRUCT", "RTPLAN"),
 }
 NOT_FRONTAL_CODES = {"LL", "RL", "LLD", "RLD", "LLO", "RLO", "LAO", "RAO", "LPO", "RPO"}
 FEWEST_IN_SCAN = 5  # positions; a localiser or a bolus tracker has up to four
@@ -177,12 +169,7 @@ def _other_body_part(tags: Tags, *, is_ct: bool) -> str | None:
     """Return the other body part that a header names. Its most specific field counts first."""
     if tags.body_part.upper() == "FACE":  # in a description, it is French for frontal
         return "face"
-    fields = (
-        tags.body_part,
-        tags.series_description,
-        tags.protocol,
-        tags.study_description,
-    )
+    fields = (tags.body_part, tags.series_description, tags.protocol, tags.study_description)
     parts = list(map(body_part_in, fields))
     regions = [part and part.region for part in parts]
     if regions[1] == "spine":  # which is often filed under the chest

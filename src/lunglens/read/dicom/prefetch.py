@@ -45,13 +45,10 @@ def _spread(
 
 
 def _read_all(files: Sequence[File]) -> list[list[Frame] | None]:
-    return list(map(_read, files))
-
-
-def _read(file: File) -> list[Frame] | None:
-    with suppress(Exception):
-        frames = read_frames(file)
-        if modality_of(frames[0].header) == "xray":
-            frames[0].header.digest()  # which the header keeps, for the study's id
-        return frames
-    return None
+    read: list[list[Frame] | None] = [None] * len(files)
+    for index, file in enumerate(files):
+        with suppress(Exception):
+            read[index] = frames = read_frames(file)
+            if modality_of(frames[0].header) == "xray":
+                frames[0].header.digest()  # which the header keeps, for the study's id
+    return read

@@ -6,12 +6,13 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import Any, TypeAlias
 
 from lunglens.errors import LungLensError, UsageError
 from lunglens.models.folder import ModelFolder
+from lunglens.read.sources import on_disk
 from lunglens.read.walking import RESULTS_MARKER, is_own_output
 from lunglens.reports import table
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
@@ -21,7 +22,7 @@ from lunglens.reports.run.journal import Journal
 from lunglens.reports.viewer import telling_view
 from lunglens.result import Evidence, Result
 from lunglens.study import Kind, LeftOut, Rejected, Study
-from lunglens.system.storage import new_folder
+from lunglens.system.storage import new_folder, staged_file
 
 Screen: TypeAlias = Callable[[Iterable[Study | Rejected]], Iterator[Result]]
 
@@ -173,14 +174,9 @@ class ResultsFolder:
             update={"heatmap": heatmap, "notes": notes, "evidence": Evidence()}
         )
 
-    @contextmanager
-    def _whole(self, name: str, encoding: str = "utf-8") -> Iterator[TextIO]:
-        draft = self.path / f".{name}.partial"
-        with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
+    def _whole(self, name: str, encoding: str = "utf-8") -> AbstractContextManager[Any]:
+        options = {"encoding": encoding, "errors": "backslashreplace", "newline": ""}
+        return staged_file(self.path / name, "w", **options)
 
 
 def _name_part(text: str) -> str:
@@ -195,9 +191,7 @@ def _stamp(study: Study | Rejected) -> str:
 
 
 def _size_and_time(file: str) -> tuple[int, int] | None:
-    path = Path(file)
-    for candidate in (path, *path.parents):  # a zip answers for its members
-        if os.path.isfile(candidate):  # noqa: PTH113 (unlike Path.is_file, it never raises)
-            status = candidate.stat()
-            return status.st_size, status.st_mtime_ns
-    return None
+    path = on_disk(file)  # a zip answers for its members
+    if not os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it never raises)
+        return None
+    return (status := path.stat()).st_size, status.st_mtime_ns
