@@ -116,6 +116,18 @@ def test_a_path_with_no_study_keeps_its_row(mixed, tmp_path):
     assert len(list(find_studies(given))) == 4  # two studies, and the localiser left out twice
 
 
+def test_a_bad_neighbour_is_no_slice_of_a_multi_frame_scan(mixed):
+    scan, error = rows(mixed[0], mixed[0].with_name("absent.png"))
+    assert (scan.unreadable_files, scan.notes, error.status) == (0, (), "error")
+
+
+def test_each_named_image_of_a_refused_series_keeps_its_row(tmp_path):
+    series = {"Modality": "MG", "StudyInstanceUID": "1.1", "SeriesInstanceUID": "1.2"}
+    write_series(tmp_path, [xray_dataset(XRAY, ViewPosition=v, **series) for v in ("CC", "MLO")])
+    files = sorted(tmp_path.iterdir(), reverse=True)
+    assert (sources(*files), sources(tmp_path)) == (files, [tmp_path])
+
+
 def test_a_new_format_needs_only_its_row_and_its_reader(mixed, monkeypatch):
     monkeypatch.setitem(FORMATS, "npy", Format(rb"\x93NUMPY", "npy", f"{__name__}:npy_studies"))
     np.save(added := mixed[0].with_name("bb.npy"), CT)

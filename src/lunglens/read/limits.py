@@ -28,16 +28,14 @@ def check_packing(unpacked: int, packed: int) -> None:
 
 def check_size(rows: int, columns: int, slices: int = 1) -> None:
     """Raise a ReadError for an image or scan that is empty or past the limits."""
+    size = f"{columns:,} x {rows:,}"
     if min(rows, columns, slices) < 1:
         raise ReadError("The image has no pixels.")
     if rows * columns > MOST_PIXELS:
-        raise ReadError(
-            f"The image is {columns:,} x {rows:,}, past the limit of {MOST_PIXELS:,} pixels."
-        )
+        raise ReadError(f"The image is {size}, past the limit of {MOST_PIXELS:,} pixels.")
     if slices > MOST_SLICES:
         raise ReadError(f"The scan has {slices:,} slices, past the limit of {MOST_SLICES:,}.")
     if rows * columns * slices > MOST_VOXELS:
         raise ReadError(
-            f"The scan is {columns:,} x {rows:,} x {slices:,}, "
-            f"past the limit of {MOST_VOXELS:,} voxels."
+            f"The scan is {size} x {slices:,}, past the limit of {MOST_VOXELS:,} voxels."
         )

@@ -100,9 +100,7 @@ def study_from_dataset(dataset: "Dataset", *, kind: Kind | None = None) -> Found
     buffer = io.BytesIO()
     try:
         with reading():
-            stated = getattr(dataset, "file_meta", {}) and dataset.file_meta.get(
-                "TransferSyntaxUID"
-            )
+            stated = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
             known = stated or None not in dataset.original_encoding
             dataset.save_as(buffer, implicit_vr=None if known else True)
     except ReadError as error:

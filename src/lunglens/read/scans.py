@@ -33,9 +33,8 @@ def as_kind(study: Study, kind: Kind | None, unreadable_files: int = 0) -> Itera
         yield replace(study, kind="ct-slice")
     else:
         only = getattr(study.decoder, "only", partial(OneSlice, study.decoder))
-        shares_files = len(set(study.files)) < study.slice_count
+        origin, shares_files = study.origin, len(set(study.files)) < study.slice_count
         for index, file in enumerate(study.files):
-            origin = study.origin
             yield replace(
                 study,
                 id=short_id(study.id, "slice", index),
@@ -45,9 +44,7 @@ def as_kind(study: Study, kind: Kind | None, unreadable_files: int = 0) -> Itera
                 decoder=only(index),
                 geometry=study.geometry and study.geometry.of_slice(index),
                 origin=origin and replace(origin, instance_uids=(origin.instance_uids[index],)),
-                notes=(f"Slice {index + 1} of {study.slice_count}, head first.",)
-                if shares_files
-                else (),
+                notes=(f"Slice {index + 1} of {study.slice_count}, head first.",) * shares_files,
             )
 
 

@@ -41,6 +41,7 @@ RESULTS_FOLDERS = {
     "dicom-results": re.compile(r"[0-9a-f]{12}-\w+\.dcm"),
 }
 
+UNKNOWN_CONTENT = "The content is not DICOM, NIfTI, zip or a picture; the file may be damaged."
 SYSTEM_FILE = "A hidden or system file."
 
 natural_order = natsort_keygen(alg=ns.IGNORECASE)
@@ -116,11 +117,7 @@ def _sniffed(file: File, *, named: bool = False) -> Entry:
     if OTHER_IMAGE_SUFFIX.search(file.name):
         raise ReadError("This format is not read; unpack it or convert it to DICOM or NIfTI.")
     if expected or not (is_other or form == "text"):
-        raise ReadError(
-            "The file is empty."
-            if form == "empty"
-            else "The content is not DICOM, NIfTI, zip or a picture; the file may be damaged."
-        )
+        raise ReadError("The file is empty." if form == "empty" else UNKNOWN_CONTENT)
     return LeftOut(source=file.source, reason="Not an image.")
 
 
@@ -131,10 +128,9 @@ class Walk:
         self._seen: set[str] = set()
         self._unpacked_bytes: dict[str, int] = defaultdict(int)
 
-    def paths(self, paths: Iterable[str | Path]) -> Iterator[Folder]:
+    def paths(self, paths: Iterable[Path]) -> Iterator[Folder]:
         """Yield every folder under the paths, also those in zips."""
-        for path in map(Path, paths):
-            yield from self._with_zips(self.folders(path))
+        return self._with_zips(folder for path in paths for folder in self.folders(path))
 
     def folders(self, path: Path) -> Iterator[Folder]:
         """Yield a folder and those below it, a DICOMDIR's folders, or one that holds a file."""
@@ -227,9 +223,7 @@ class Walk:
             raise ReadError("The zip has a password; unpack it first.")
         self._unpacked_bytes[archive.path] += sum(entry.file_size for entry in entries)
         if self._unpacked_bytes[archive.path] > limits.MOST_ZIP_BYTES:
-            raise ReadError(
-                f"The zip unpacks past the limit of {limits.MOST_ZIP_BYTES // limits.GIB} GiB."
-            )
+            raise ReadError(f"The zip unpacks past the limit of {limits.MOST_ZIP_BYTES >> 30} GiB.")
 
 
 def source_of(entry: Entry) -> str:

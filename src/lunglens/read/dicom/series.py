@@ -178,9 +178,8 @@ def _by_copy(series: Series) -> Iterator[Series]:
         folders = grouped(given, SPLIT_KEYS["folder"]).values()
         alike = grouped(folders, lambda each: (len(each), frozenset(map(image, each))))
         parts = [(count, [*chain(*same)]) for (count, _), same in alike.items()]
-        copies = _copies((part for count, part in parts if count > 1), image, REPEATED_FOLDER) or [
-            []
-        ]
+        larger = (part for count, part in parts if count > 1)
+        copies = _copies(larger, image, REPEATED_FOLDER) or [[]]
         copies[0] += chain(*(part for count, part in parts if count == 1))  # as a slice sent again
         for frames in copies:
             yield replace(series, frames=sorted(frames, key=lambda f: f.header.place.order))
@@ -199,11 +198,8 @@ def _copies(
             layers.append(layer := (set(), []))
         layer[0].update(images)
         layer[1].append(part)
-    return [
-        copy
-        for images, same in layers
-        for copy in ([[*chain(*same)]] if images >= layers[0][0] else same)
-    ]
+    whole = ([[*chain(*same)]] if images >= layers[0][0] else same for images, same in layers)
+    return [*chain(*whole)]
 
 
 def _position(frame: Frame) -> Hashable:

@@ -30,6 +30,10 @@ AMBIGUOUS = (
     "These images leave blank what separates the people who share their UIDs; "
     "export each person to a folder of their own."
 )
+UNORDERED = (
+    "The {} slices do not say where they lie, so they cannot be put in order. "
+    "Give --as ct-slice to screen them one by one."
+)
 UNASSIGNED = "Some slices may be this person's, or another's with the same UIDs."
 
 
@@ -84,7 +88,8 @@ class DicomCollector:
             return
         headers = [frame.header for frame in series.frames]
         keys = {header.series_key for header in headers}
-        folders = {header.file.folder for header in headers}
+        # A scan in one multi-frame file loses nothing by a bad file beside it.
+        folders = {each.file.folder for each in headers if headers[0] is not headers[-1]}
         broken = set[str]().union(*(self.broken.get(key, ()) for key in (*keys, *folders)))
         if len(keys) > 1:  # each slice has UIDs of its own, and so has a broken one
             broken.update(*(self._broken_nearby[folder] for folder in folders))
@@ -117,11 +122,6 @@ def _is_scan(series: Series) -> bool:
     if position_count(frames) < 2 or modality_of(frames[0].header) != "ct":
         return False
     return not why_no_slices(frames, beside_scan=False)
-
-
-def _left_out(frames: Sequence[Frame], reason: str) -> Iterator[LeftOut]:
-    for source in dict.fromkeys(frame.header.file.source for frame in frames):
-        yield LeftOut(source=source, reason=reason)
 
 
 def _refused(frames: Sequence[Frame], reason: object) -> Rejected:
@@ -164,9 +164,8 @@ def _xray(frames: list[Frame], kind: Kind | None) -> Found:
 
 
 def _spacing_only(frame: Frame) -> Geometry | None:
-    if not frame.spacing:
-        return None
-    return Geometry(row_spacing_mm=frame.spacing[0], column_spacing_mm=frame.spacing[1])
+    mm = frame.spacing
+    return Geometry(row_spacing_mm=mm[0], column_spacing_mm=mm[1]) if mm else None
 
 
 def _series_studies(
@@ -182,7 +181,9 @@ def _series_studies(
             yield from or_failed(file.source, map(_xray, [same], [kind]))
         return
     if modality_of(header) == "other":
-        yield _refused(frames, why_refused(header))
+        # Only images with a position are parts of one scan, whichever paths led to them.
+        by_input = grouped(frames, lambda f: None if f.has_position else f.header.place.input)
+        yield from (_refused(same, why_refused(header)) for same in by_input.values())
         return
     groups = parallel_groups([frame for frame in frames if frame.has_position])
     unpositioned = [frame for frame in frames if not frame.has_position]
@@ -193,20 +194,22 @@ def _series_studies(
         if reason := reason or why_accessory(
             group, kind, in_scan=has_scan, beside_scan=beside_scan
         ):
-            yield from _left_out(group, reason)
+            files = dict.fromkeys(frame.header.file.source for frame in group)
+            yield from (LeftOut(source=file, reason=reason) for file in files)
         elif reason := why_refused(group[0].header):
             yield _refused(group, reason)
         elif kind == "xray":
             yield _refused(group, "The header says that this is CT, not an X-ray.")
-        else:
+        elif group is not unpositioned:
             try:
                 with reading():
-                    if group is unpositioned:
-                        yield from _unpositioned_studies(group, kind)
-                    else:
-                        yield from _group_studies(group, thumbnails)
+                    yield from _group_studies(group, thumbnails)
             except ReadError as error:
                 yield _failed(group, error)
+        elif len(group) == 1 or kind == "ct-slice":
+            yield from (_ct_study([f], _ct_decoder([f]), _spacing_only(f)) for f in group)
+        else:
+            yield _failed(group, UNORDERED.format(len(group)))
 
 
 def _group_studies(group: list[Frame], thumbnails: Thumbnails) -> Iterator[Found]:
@@ -214,24 +217,13 @@ def _group_studies(group: list[Frame], thumbnails: Thumbnails) -> Iterator[Found
     for stack in stacks(group, thumbnails):
         for copy, original in stack.copies:
             if copy.number == 0:
-                yield from _left_out([copy], f"{COPY_OF} {original.header.file.source}.")
+                reason = f"{COPY_OF} {original.header.file.source}."
+                yield LeftOut(source=copy.header.file.source, reason=reason)
         if reorientation.plane_axis and len(stack.frames) < FEWEST_PLANES:
             reason = "These are coronal or sagittal CT images, too few to make axial slices from."
             yield _refused(stack.frames, reason)
         else:
             yield _stack_study(stack, reorientation)
-
-
-def _unpositioned_studies(frames: list[Frame], kind: Kind | None) -> Iterator[Found]:
-    if len(frames) == 1 or kind == "ct-slice":
-        for frame in frames:
-            yield _ct_study([frame], _ct_decoder([frame]), _spacing_only(frame))
-    else:
-        yield _failed(
-            frames,
-            f"The {len(frames)} slices do not say where they lie, so they cannot be put in order. "
-            "Give --as ct-slice to screen them one by one.",
-        )
 
 
 def _ct_decoder(frames: Sequence[Frame], reorientation: Reorientation | None = None) -> CtDecoder:
