@@ -194,7 +194,7 @@ def _split_by_body(frames: list[Frame], most: int, thumbnails: Thumbnails) -> li
 
 def _changes_body(frames: list[Frame], values: list[Hashable], thumbnails: Thumbnails) -> bool:
     """Say whether the picture jumps where slices with one value first meet those with another."""
-    met = set()
+    met: set[frozenset[Hashable]] = set()
     for after in range(1, len(frames)):
         before, pair = after - 1, frozenset(values[after - 1 : after + 1])
         if len(pair) == 1 or pair in met or len(met) == MOST_PROBED_JOINS:

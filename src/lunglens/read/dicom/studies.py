@@ -88,8 +88,8 @@ class DicomCollector:
             return
         headers = [frame.header for frame in series.frames]
         keys = {header.series_key for header in headers}
-        # A scan in one multi-frame file loses nothing by a bad file beside it.
-        folders = {each.file.folder for each in headers if headers[0] is not headers[-1]}
+        files = {header.file for header in headers}  # if only one, its neighbours are no slices
+        folders = {file.folder for file in files if len(files) > 1}
         broken = set[str]().union(*(self.broken.get(key, ()) for key in (*keys, *folders)))
         if len(keys) > 1:  # each slice has UIDs of its own, and so has a broken one
             broken.update(*(self._broken_nearby[folder] for folder in folders))
