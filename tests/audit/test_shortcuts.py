@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 
 from lunglens.audit.shortcuts import CUES, find_shortcuts
-from lunglens.audit.thumbnails import Look
+from lunglens.audit.thumbnails import Preview
 from lunglens.datasets import Example
 
 
 def strengths(planted=None, images_each=1):
     """Draw every cue at random for each patient, but for the one that follows the label."""
-    random, examples, looks = np.random.default_rng(0), [], []
+    random, examples, previews = np.random.default_rng(0), [], []
     for patient in range(120):
         ill = patient % 3 == 0
         on = {cue: ill if cue == planted else random.random() < 0.5 for cue in CUES}
-        glimpse = random.integers(100, size=(16, 16), dtype=np.uint8)
-        glimpse[6:10, 4:8] += np.uint8(100 * on["thumbnails"])
-        glimpse[0, :2] += np.uint8(150 * on["margins"])
+        small = random.integers(100, size=(16, 16), dtype=np.uint8)
+        small[6:10, 4:8] += np.uint8(100 * on["thumbnails"])
+        small[0, :2] += np.uint8(150 * on["margins"])
         example = Example(
             path=Path(str(patient)),
             label="covid" if ill else "normal",
@@ -29,8 +29,8 @@ def strengths(planted=None, images_each=1):
         )
         width, length = 500 + on["image size"], random.integers(20, 40) + 20 * on["scan length"]
         examples += [example] * images_each
-        looks += [Look("ct-scan", width, 500, length, None, None, glimpse)] * images_each
-    found = find_shortcuts(examples, looks, np.repeat(np.arange(120), images_each))
+        previews += [Preview("ct-scan", width, 500, length, None, None, small)] * images_each
+    found = find_shortcuts(examples, previews, np.repeat(np.arange(120), images_each))
     return {shortcut.cue: shortcut.strength for shortcut in found}
 
 

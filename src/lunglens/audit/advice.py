@@ -61,7 +61,7 @@ def _leaks(audit: Audit) -> Iterator[str]:
 
 def _shortcut(found: Shortcut, audit: Audit) -> str:
     text = (
-        f"From {found.cue} alone, '{found.best_class}' is told from the rest with AUROC "
+        f"From {found.cue} alone, '{found.best_class}' is separated from the rest with AUROC "
         f"{found.best.value:.2f}. {REMEDIES[found.cue]}"
     )
     if found.cue != "source":

@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from lunglens.metrics import Indices
 from lunglens.preprocess import Grey, resize
 
 Floats: TypeAlias = NDArray[np.float32]
-Indices: TypeAlias = NDArray[np.int64]
 
 SIDE = 96  # vessels and rib edges still show, and heavy compression does not
 SMALLEST_SIDE = 64  # below this, different chests look alike, so only identical pixels count
@@ -24,7 +24,7 @@ WAVES = range(6, 18)  # cosine half-waves across the image: finer than anatomy, 
 LEAST_CANDIDATE_LIKENESS = 0.6
 # Among 4,109 radiographs, copies reach 0.8 and more, and different images 0.65 at most.
 LEAST_LIKENESS = 0.75
-STRANGERS = 24  # images drawn to learn how alike any two in this data are
+REFERENCES = 24  # images drawn to learn how alike any two in this data are
 MOST_USUAL = 0.88  # so that 0.97 counts even where most images are copies of one
 CANDIDATES = 8  # for each image; a larger set of copies is still joined through its members
 CHUNK = 256  # images filtered at a time
@@ -56,10 +56,10 @@ def find_copies(images: Grey, groups: Indices | None = None) -> list[Pair]:
             pairs.append(Pair(original, index, 1.0))
         searched.setdefault((original, int(groups[index])), index)
     if len(searched) > 1 and images.shape[1] >= SMALLEST_SIDE:
-        kept = np.fromiter(searched.values(), np.int64)
+        kept = np.fromiter(searched.values(), np.intp)
         descriptions = np.concatenate([_describe(_load(images, c)) for c in _chunks(kept)])
-        strangers = np.random.default_rng(0).permutation(kept)[:STRANGERS]
-        pairs += _confirmed(images, kept[_candidates(descriptions, groups[kept])], strangers)
+        references = np.random.default_rng(0).permutation(kept)[:REFERENCES]
+        pairs += _confirmed(images, kept[_candidates(descriptions, groups[kept])], references)
     return sorted({pair[:2]: pair for pair in reversed(pairs)}.values())
 
 
@@ -107,18 +107,18 @@ def _detail(images: Floats) -> Floats:
     return _unit(grid.reshape(REGIONS**2, -1, side**2))
 
 
-def _confirmed(images: Grey, candidates: Indices, strangers: Indices) -> Iterator[Pair]:
+def _confirmed(images: Grey, candidates: Indices, references: Indices) -> Iterator[Pair]:
     """Yield the candidates that are far more alike than they are to other images.
 
     Real chests share no fine detail, but phantoms and images under one overlay do.
     """
-    others = _detail(_load(images, strangers)).swapaxes(1, 2)
+    others = _detail(_load(images, references)).swapaxes(1, 2)
     for chunk in _chunks(candidates):
         first, second = (_detail(_load(images, side)) for side in chunk.T)
         likenesses = np.median((first * second).sum(axis=2), axis=0)
-        to_strangers = np.median(first @ others, axis=0)
+        to_references = np.median(first @ others, axis=0)
         for row in np.flatnonzero(likenesses >= LEAST_LIKENESS):
-            rest = to_strangers[row, ~np.isin(strangers, chunk[row])]
+            rest = to_references[row, ~np.isin(references, chunk[row])]
             usual = np.clip(np.median(rest), 0, MOST_USUAL) if len(rest) > 2 else 0
             if likenesses[row] >= usual + LEAST_LIKENESS * (1 - usual):
                 one, other = chunk[row].tolist()
@@ -129,7 +129,7 @@ def _candidates(descriptions: Floats, groups: Indices) -> Indices:
     """Return [pairs, 2]: each image with those of other groups that resemble it most."""
     count = len(descriptions)
     best = np.zeros((count, CANDIDATES), np.float32)
-    partners = np.zeros((count, CANDIDATES), np.int64)
+    partners = np.zeros((count, CANDIDATES), np.intp)
 
     def offer(likeness: Floats, rows: Indices, columns: Indices) -> None:
         scores = np.hstack([best[rows], likeness])

@@ -1,26 +1,19 @@
 """Leaks: one patient, or one image, on two sides of a split."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from lunglens.audit.copies import Indices, find_copies
+from lunglens.audit.copies import find_copies
 from lunglens.datasets import Example
 from lunglens.datasets.fingerprint import content_hashes
 from lunglens.datasets.splits import linked_sets, repeats
 from lunglens.errors import DataError
+from lunglens.metrics import numbered
 from lunglens.preprocess import Grey
 
 SHOWN = 10  # of each kind of leak in an error; the audit lists them all
 
 IndexPair = tuple[int, int]
-
-
-def numbered(keys: Iterable[Hashable]) -> Indices:
-    """Give equal keys the same number, counting from 0."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
 def is_parted(examples: Sequence[Example], members: Iterable[int], column: str) -> bool:
@@ -45,7 +38,7 @@ def same_image_pairs(examples: Sequence[Example], images: Grey | None) -> list[I
     """
     if images is None:
         return repeats(content_hashes(examples))
-    patients = numbered(example.patient for example in examples)
+    patients = numbered([example.patient for example in examples])
     alike = {(pair.first, pair.second) for pair in find_copies(images, patients)}
     return sorted(alike.union(repeats(example.path for example in examples)))
 
@@ -89,7 +82,7 @@ def require_no_leaks(examples: Sequence[Example], copies: Iterable[IndexPair]) -
     raise DataError(
         "\n".join(
             [
-                "The data leaks, so a model would be judged on what it has learned.",
+                "The data leaks, so a model would be tested on what it has learned.",
                 *lines,
                 "`lunglens audit DATA --out DIR` lists every leak and writes a mended manifest.",
             ]
@@ -102,7 +95,7 @@ def _dividing_column(examples: Sequence[Example]) -> str:
 
 
 def _places(examples: Sequence[Example], members: list[int], column: str) -> str:
-    """Name one member on each side. Errors end up in logs, so rows stand in for patient ids."""
+    """Name one member on each side. Errors end up in logs, so they give rows, not patient ids."""
     by_side = {examples[index].value(column): examples[index] for index in reversed(members)}
     return " and ".join(
         f"{f'row {example.row}' if example.row else example.path} ({side})"

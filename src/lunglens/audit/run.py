@@ -10,17 +10,18 @@ import numpy as np
 
 from lunglens.audit.advice import advise
 from lunglens.audit.copies import SMALLEST_SIDE, Pair, find_copies
-from lunglens.audit.leaks import copy_sets, is_parted, leaking_patients, numbered
+from lunglens.audit.leaks import copy_sets, is_parted, leaking_patients
 from lunglens.audit.page import audit_page
 from lunglens.audit.schema import Audit, Counts, Duplicate, Entry, PatientLeak, Unreadable
 from lunglens.audit.shortcuts import CUES, find_shortcuts
-from lunglens.audit.thumbnails import Look, Looks, looked_at, usual_kind
+from lunglens.audit.thumbnails import Preview, Previews, read_previews, usual_kind
 from lunglens.datasets import Dataset, Example, with_folds, with_splits, write_manifest
 from lunglens.datasets.manifest import path_from
 from lunglens.datasets.splits import patient_groups, repeats
 from lunglens.errors import DataError
 from lunglens.labels import LabelSchema, class_names, propose_schema
 from lunglens.labels.spelling import allowed_classes
+from lunglens.metrics import numbered
 from lunglens.study import Kind
 from lunglens.system.storage import write_atomically
 
@@ -39,11 +40,15 @@ def audit_dataset(
     """Audit a data set and write the reports into `out`. `seed` is for a split that is made."""
     examples = dataset.examples
     out.mkdir(parents=True, exist_ok=True)
-    with looked_at(examples, kind, workers) as looks:
-        read = {index: look for index, look in enumerate(looks.each) if isinstance(look, Look)}
+    with read_previews(examples, kind, workers) as previews:
+        read = {
+            index: preview
+            for index, preview in enumerate(previews.each)
+            if isinstance(preview, Preview)
+        }
         if not read:
-            raise DataError(f"none of the images of {dataset.name} can be read. {looks.each[0]}")
-        pairs = _copies(examples, looks)
+            raise DataError(f"none of the images of {dataset.name} can be read. {previews.each[0]}")
+        pairs = _copies(examples, previews)
         links = [(pair.first, pair.second) for pair in pairs]
         group_of = np.zeros(len(examples), np.intp)
         for number, group in enumerate(patient_groups(examples, links)):
@@ -71,31 +76,31 @@ def audit_dataset(
             shortcuts=shortcuts,
             cues_not_tested=[cue for cue in CUES if cue not in {found.cue for found in shortcuts}],
             unreadable=[
-                Unreadable(study=_entries(dataset, [index])[0], reason=str(look))
-                for index, look in enumerate(looks.each)
+                Unreadable(study=_entries(dataset, [index])[0], reason=str(preview))
+                for index, preview in enumerate(previews.each)
                 if index not in read
             ],
             notes=list(dataset.notes),
             manifest=MANIFEST if leaks or undivided else None,
         )
         audit.advice = advise(audit)
-        write_atomically(out / PAGE, audit_page(audit, examples, looks))
+        write_atomically(out / PAGE, audit_page(audit, examples, previews))
     write_atomically(out / JSON, audit.model_dump_json(indent=1))
     return audit
 
 
-def _copies(examples: Sequence[Example], looks: Looks) -> list[Pair]:
-    are_slices = usual_kind(looks.each) == "ct-slice"
+def _copies(examples: Sequence[Example], previews: Previews) -> list[Pair]:
+    are_slices = usual_kind(previews.each) == "ct-slice"
 
-    def group(index: int, look: object) -> object:
-        if isinstance(look, Look) and min(look.width, look.height) < SMALLEST_SIDE:
+    def group(index: int, preview: object) -> str:
+        if isinstance(preview, Preview) and min(preview.width, preview.height) < SMALLEST_SIDE:
             return "too small"
         # Neighbouring slices of one patient are as alike as copies.
-        return (examples[index].patient,) if are_slices else index
+        return f"patient {examples[index].patient}" if are_slices else str(index)
 
-    groups = numbered(group(index, look) for index, look in enumerate(looks.each))
+    groups = numbered([group(index, preview) for index, preview in enumerate(previews.each)])
     same_file = [Pair(*pair, 1.0) for pair in repeats(example.path for example in examples)]
-    return find_copies(looks.thumbnails, groups) + same_file
+    return find_copies(previews.thumbnails, groups) + same_file
 
 
 def _entries(dataset: Dataset, indices: list[int]) -> list[Entry]:
@@ -103,7 +108,7 @@ def _entries(dataset: Dataset, indices: list[int]) -> list[Entry]:
     return [
         Entry(
             index=index,
-            path=_shown(path_from(home, example.path)),
+            path=path_from(home, example.path),
             row=example.row,
             label=example.label,
             patient=example.patient if example.patient_known else None,
@@ -113,11 +118,6 @@ def _entries(dataset: Dataset, indices: list[int]) -> list[Entry]:
         )
         for index, example in ((index, dataset.examples[index]) for index in indices)
     ]
-
-
-def _shown(path: str) -> str:
-    """A file's name need not be valid Unicode; a report must be."""
-    return path.encode(errors="backslashreplace").decode()
 
 
 def _across(examples: Sequence[Example], members: list[int]) -> list[str]:
@@ -140,10 +140,8 @@ def _patient_leaks(dataset: Dataset) -> list[PatientLeak]:
 
 
 def _duplicates(dataset: Dataset, pairs: list[Pair]) -> list[Duplicate]:
-    examples, schema = (
-        dataset.examples,
-        propose_schema(class_names(e.label for e in dataset.examples)),
-    )
+    examples = dataset.examples
+    schema = propose_schema(class_names(example.label for example in examples))
     least: dict[int, float] = {}
     for pair in pairs:
         least[pair.first] = min(least.get(pair.first, 1), pair.likeness)

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, Field
 
 from lunglens.metrics import Estimate
+from lunglens.result import Text
 
 FORMAT_VERSION = 1
 
@@ -16,7 +17,7 @@ class Entry(BaseModel):
     """One example, named so that the user can find it."""
 
     index: int = Field(exclude=True)
-    path: str
+    path: Text
     row: int | None
     label: str | None
     patient: str | None
@@ -41,7 +42,7 @@ class Duplicate(BaseModel):
 
 
 class Shortcut(BaseModel):
-    """How well one cue alone tells each class from the rest, in patients held out."""
+    """How well one cue alone separates each class from the rest, in patients held out."""
 
     cue: str
     strength: Strength
@@ -52,7 +53,7 @@ class Shortcut(BaseModel):
 
 class Unreadable(BaseModel):
     study: Entry
-    reason: str
+    reason: Text
 
 
 class Advice(BaseModel):

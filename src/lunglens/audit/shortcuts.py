@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import OneHotEncoder
 
 from lunglens.audit.schema import Shortcut, Strength
-from lunglens.audit.thumbnails import GLIMPSE, Look
+from lunglens.audit.thumbnails import SMALL, Preview
 from lunglens.datasets import Example, finding_names, findings_matrix, label_mask
 from lunglens.labels import class_names, propose_schema
 from lunglens.metrics import Estimate, Flags, Floats, Indices, auroc, auroc_of, positives
@@ -25,44 +25,52 @@ STEPS = 8  # a number is cut at this many quantiles, so that a linear model can 
 PENALTY = 10.0  # for features of unit variance; a lone study then counts for little
 # The lower end of the 95% interval must reach these, so that chance does not raise an alarm.
 STRONG_AUROC, MODERATE_AUROC = 0.8, 0.6
-# In the 16 x 16 glimpse, this leaves the top and bottom eighth and the outer sixteenth.
+# In the 16 x 16 image, this leaves the top and bottom eighth and the outer sixteenth.
 LUNG_REGION = np.s_[2:14, 1:15]
 
 Sides: TypeAlias = tuple[Flags, Flags]  # who certainly has a class, and who certainly has not
 HeldOut: TypeAlias = tuple[Flags, Floats, Indices]  # who has a class, the scores, the patients
-Cue: TypeAlias = Callable[[Example, Look], object]  # gives None where it is unknown
+Cue: TypeAlias = Callable[[Example, Preview], object]  # gives None where it is unknown
 
 
-def thumbnail(glimpse: NDArray[np.uint8]) -> Floats:
-    half = GLIMPSE.size // 2
-    return glimpse.reshape(half, 2, half, 2).mean(axis=(1, 3))
+def thumbnail(small: NDArray[np.uint8]) -> Floats:
+    half = SMALL.size // 2
+    return small.reshape(half, 2, half, 2).mean(axis=(1, 3))
 
 
-def margins(glimpse: NDArray[np.uint8]) -> Floats:
-    blanked = glimpse.astype(np.float64)
+def margins(small: NDArray[np.uint8]) -> Floats:
+    blanked = small.astype(np.float64)
     blanked[LUNG_REGION] = 0
     return blanked
 
 
 CUES: dict[str, Cue] = {
     "source": lambda example, _: example.source,
-    "view": lambda example, look: (example.value("view") or look.view or "").upper() or None,
-    "age": lambda example, look: look.age_years if example.age_years is None else example.age_years,
+    "view": lambda example, preview: (example.value("view") or preview.view or "").upper() or None,
+    "age": lambda example, preview: (
+        preview.age_years if example.age_years is None else example.age_years
+    ),
     "sex": lambda example, _: example.value("sex")[:1].upper() or None,
-    "image size": lambda _, look: (look.width, look.height, look.width / look.height),
-    "scan length": lambda _, look: look.slices if look.kind == "ct-scan" else None,
-    "thumbnails": lambda _, look: thumbnail(look.glimpse),
-    "margins": lambda _, look: margins(look.glimpse),
+    "image size": lambda _, preview: (
+        preview.width,
+        preview.height,
+        preview.width / preview.height,
+    ),
+    "scan length": lambda _, preview: preview.slices if preview.kind == "ct-scan" else None,
+    "thumbnails": lambda _, preview: thumbnail(preview.small),
+    "margins": lambda _, preview: margins(preview.small),
 }
 
 
 def find_shortcuts(
-    examples: Sequence[Example], looks: Sequence[Look], patients: Indices
+    examples: Sequence[Example], previews: Sequence[Preview], patients: Indices
 ) -> list[Shortcut]:
     """Try each cue on the studies where it is known. `patients` also joins copies of an image."""
     targets, shortcuts = _targets(examples), []
     for name, cue in CUES.items():
-        values = [cue(example, look) for example, look in zip(examples, looks, strict=True)]
+        values = [
+            cue(example, preview) for example, preview in zip(examples, previews, strict=True)
+        ]
         known = np.array([value is not None for value in values], bool)
         tried = {}
         for label, (has, lacks) in targets.items():

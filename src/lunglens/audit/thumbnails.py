@@ -17,12 +17,12 @@ from lunglens.study import Kind
 from lunglens.system.progress import with_progress
 from lunglens.system.workers import Workers
 
-GLIMPSE = Preprocessing(size=16)
+SMALL = Preprocessing(size=16)
 LEAST_SIDE = 4 * SIDE  # to which an X-ray may shrink as it is decoded
 
 
-class Look(NamedTuple):
-    """What a study shows at a glance. A scan is seen through its middle slice."""
+class Preview(NamedTuple):
+    """What the audit keeps of a study. A scan is represented by its middle slice."""
 
     kind: Kind
     width: int
@@ -30,30 +30,32 @@ class Look(NamedTuple):
     slices: int
     view: str | None  # these two from DICOM headers
     age_years: float | None
-    glimpse: Grey  # cropped as the manifest says, like a model's input
+    small: Grey  # 16 x 16, cropped as the manifest says, like a model's input
 
 
 @dataclass(frozen=True)
-class Looks:
-    each: list[Look | LungLensError]
+class Previews:
+    each: list[Preview | LungLensError]
     thumbnails: Grey  # [n, SIDE, SIDE], uncropped; blank where unreadable
 
 
 @contextmanager
-def looked_at(
+def read_previews(
     examples: Sequence[Example], kind: Kind | None, workers: int | None
-) -> Iterator[Looks]:
+) -> Iterator[Previews]:
     """Decode every example once. Thumbnails wait on disk, at 9 kB each."""
-    each: dict[int, Look | LungLensError] = {}
+    each: dict[int, Preview | LungLensError] = {}
     with tempfile.TemporaryFile() as file:
 
         def read(indices: Sequence[int], kind: Kind | None) -> None:
             chosen = (examples[index] for index in indices)
             bare = (Example(path=e.path, box=e.box, kind=kind or e.kind) for e in chosen)
-            results = with_progress(pool.map(_look, bare), "Reading", len(indices))
+            results = with_progress(pool.map(_preview, bare), "Reading", len(indices))
             for index, (_, seen) in zip(indices, results, strict=True):
-                look, pixels = (seen, bytes(SIDE**2)) if isinstance(seen, LungLensError) else seen
-                each[index] = look
+                preview, pixels = (
+                    (seen, bytes(SIDE**2)) if isinstance(seen, LungLensError) else seen
+                )
+                each[index] = preview
                 file.seek(index * SIDE**2)
                 file.write(pixels)
 
@@ -61,28 +63,30 @@ def looked_at(
             read(range(len(examples)), kind)
             # A picture that does not show what it is, is what the rest of its data set is.
             if kind is None and (usual := usual_kind(each.values())):
-                unread = [index for index, look in each.items() if not isinstance(look, Look)]
+                unread = [
+                    index for index, preview in each.items() if not isinstance(preview, Preview)
+                ]
                 read([index for index in unread if examples[index].kind is None], usual)
         file.flush()
         thumbnails = np.memmap(file, np.uint8, "r", shape=(len(each), SIDE, SIDE))
-        yield Looks(list(each.values()), np.asarray(thumbnails))
+        yield Previews(list(each.values()), np.asarray(thumbnails))
 
 
-def usual_kind(looks: Iterable[Look | LungLensError]) -> Kind | None:
-    kinds = Counter(look.kind for look in looks if isinstance(look, Look))
+def usual_kind(previews: Iterable[Preview | LungLensError]) -> Kind | None:
+    kinds = Counter(preview.kind for preview in previews if isinstance(preview, Preview))
     return max(kinds, key=kinds.__getitem__, default=None)
 
 
-def _look(example: Example) -> tuple[Look, bytes]:
+def _preview(example: Example) -> tuple[Preview, bytes]:
     study = example.open()
-    grey, (height, width), crop = read_picture(study, GLIMPSE, LEAST_SIDE)
-    look = Look(
+    grey, (height, width), crop = read_picture(study, SMALL, LEAST_SIDE)
+    preview = Preview(
         kind=study.kind,
         width=width,
         height=height,
         slices=study.slice_count,
         view=study.origin.view if study.origin else None,
         age_years=study.origin.age_years if study.origin else None,
-        glimpse=prepare(grey, GLIMPSE, crop).pixels,
+        small=prepare(grey, SMALL, crop).pixels,
     )
-    return look, resize(grey, SIDE, SIDE).tobytes()
+    return preview, resize(grey, SIDE, SIDE).tobytes()

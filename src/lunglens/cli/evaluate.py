@@ -3,45 +3,42 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 
 def evaluate(
     model: Annotated[
-        str,
-        typer.Argument(
-            help="A starter's name, a model folder, or any tool's table of predictions."
-        ),
+        str, Argument(help="A starter's name, a model folder, or any tool's table of predictions.")
     ],
     data: Annotated[
         Path | None,
-        typer.Argument(help="Labelled studies. A table with a column of true labels needs none."),
+        Argument(help="Labelled studies. A table with a column of true labels needs none."),
     ] = None,
     split: Annotated[
         str | None,
-        typer.Option(
+        Option(
             help="train, val, test, calibration, fold-N or all.",
             show_default="test, or all if there is none",
         ),
     ] = None,
     out: Annotated[
-        Path, typer.Option(help="The folder for metrics.json, predictions.csv and report.html.")
+        Path, Option(help="The folder for metrics.json, predictions.csv and report.html.")
     ] = Path("lunglens-evaluation"),
     by: Annotated[
         list[str] | None,
-        typer.Option(help="A column to give subgroups by, besides source, view, sex and age."),
+        Option(help="A column to give subgroups by, besides source, view, sex and age."),
     ] = None,
     prevalence: Annotated[
-        float, typer.Option(help="The prevalence at which predictive values are stated.")
+        float, Option(help="The prevalence at which predictive values are stated.")
     ] = 0.05,
     against: Annotated[
-        str | None, typer.Option(help="A second model or table, for a paired comparison.")
+        str | None, Option(help="A second model or table, for a paired comparison.")
     ] = None,
     boxes: Annotated[
-        Path | None, typer.Option(help="A table of lesion boxes, to test where heatmaps point.")
+        Path | None, Option(help="A table of lesion boxes, to test where heatmaps point.")
     ] = None,
     heatmap_images: Annotated[
-        int, typer.Option(min=0, help="How many images test the heatmaps' faithfulness.")
+        int, Option(min=0, help="How many images test the heatmaps' faithfulness.")
     ] = 16,
 ) -> None:
     """Measure a model on labelled studies, with intervals, subgroups and an offline report."""

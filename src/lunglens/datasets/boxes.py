@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from lunglens.datasets.manifest import PATH_ALIASES, BadCell, box_columns, locate, read_box
+from lunglens.datasets.manifest import PATH_ALIASES, box_columns, locate, read_box
 from lunglens.datasets.tables import read_table
 from lunglens.errors import DataError
 from lunglens.study import Box
@@ -15,12 +15,9 @@ def load_boxes(path: str | Path) -> dict[Path, list[Box]]:
     if not (names := box_columns(table.columns)):
         raise DataError(f"{path} needs the columns x, y, width, height or xmin, ymin, xmax, ymax.")
     folder, boxes = table.path.parent.resolve(), defaultdict(list)
-    for row in table.rows:
-        try:
-            image, _ = locate(folder, row.cells["path"])
-            if box := read_box(row.cells, names):
-                boxes[image].append(box)
-        except BadCell as fault:
-            table.problems.add(row.number, *fault.args)
+    for row, cells in table.rows:
+        image = table.problems.checked(row, locate, folder, cells["path"])
+        if (box := table.problems.checked(row, read_box, cells, names)) and image:
+            boxes[image[0]].append(box)
     table.problems.raise_if_any()
     return dict(boxes)

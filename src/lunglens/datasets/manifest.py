@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
-from lunglens.datasets.example import Example, Findings
+from lunglens.datasets.example import Example, Split
 from lunglens.datasets.findings import finding_name, finding_names, listed_findings
+from lunglens.datasets.problems import BadCell
 from lunglens.datasets.splits import SPELLINGS
 from lunglens.datasets.tables import Row, Table, csv_text, known, number
 from lunglens.errors import DataError
@@ -39,12 +39,6 @@ CORNER_COLUMNS = (
 SIZE_COLUMNS = (("x", "y", "width", "height"), ("x", "y", "w", "h"))
 FINDING_PREFIX = "finding:"  # one column a finding, for values other than present and absent
 OWN_COLUMNS = ("path", "label", "patient", "split", "fold", "source", "mask")
-
-Fields = dict[str, Any]  # some of an Example's
-
-
-class BadCell(Exception):
-    """Its arguments are the cause and the value."""
 
 
 def locate(folder: Path, written: str) -> tuple[Path, bool]:
@@ -88,98 +82,67 @@ def has_labels(table: Table) -> bool:
 
 
 def examples_of(table: Table, folder: Path, kind: Kind | None = None) -> list[Example]:
-    """Return the table's examples, or raise one DataError with every bad row."""
-    reader = _RowReader(table, folder, kind)
-    examples = [example for row in table.rows if (example := reader.read(row))]
+    """Return the table's examples, or raise one DataError with every bad cell."""
+    box = box_columns(table.columns)
+    finding_columns = {
+        column: finding_name(column.removeprefix(FINDING_PREFIX))
+        for column in table.columns
+        if column.startswith(FINDING_PREFIX)
+    }
+    listed = listed_findings(known(row.cells.get("findings", "")) for row in table.rows)
+    needs_label = "label" in table.columns and not (finding_columns or "findings" in table.columns)
+    others = [
+        c for c in table.columns if c not in {*OWN_COLUMNS, *box, *finding_columns, "findings"}
+    ]
+
+    def example(row: Row) -> Example:
+        (at, cells), read = row, table.problems.checked
+        given = {name: known(cells.get(name, "")) for name in (*OWN_COLUMNS, "findings")}
+        path, is_folder = read(at, locate, folder, cells["path"]) or (folder, False)
+        label = canonical_label(cells.get("label", ""))
+        label = label if label == "unknown" else known(label)  # a data set may have such a class
+        if needs_label and not label:
+            table.problems.add(at, "no label", cells["path"])
+        mask = read(at, locate, folder, given["mask"]) if given["mask"] else None
+        findings = listed[given["findings"]]  # shared between rows, unless columns add to it
+        marked = {
+            name: read(at, _finding, cells[column]) for column, name in finding_columns.items()
+        }
+        return Example(
+            path=path,
+            kind="ct-scan" if is_folder else kind,
+            label=label or None,
+            patient=given["patient"],
+            source=given["source"] or None,
+            split=read(at, read_split, given["split"]),
+            fold=read(at, _fold, given["fold"]),
+            box=read(at, read_box, cells, box),
+            mask=mask[0] if mask else None,
+            findings=findings | marked if marked else findings,
+            columns={name: known(cells.get(name, "")) for name in others},
+            row=at,
+        )
+
+    examples = list(map(example, table.rows))
     table.problems.raise_if_any()
     if not examples:
         raise DataError(f"{table.path} has no rows below its header.")
     return examples
 
 
-class _RowReader:
-    def __init__(self, table: Table, folder: Path, kind: Kind | None) -> None:
-        self._folder, self._kind, self._problems = folder, kind, table.problems
-        self._box = box_columns(table.columns)
-        self._finding_columns = {
-            column: finding_name(column.removeprefix(FINDING_PREFIX))
-            for column in table.columns
-            if column.startswith(FINDING_PREFIX)
-        }
-        self._listed = listed_findings(known(row.cells.get("findings", "")) for row in table.rows)
-        self._needs_label = "label" in table.columns and not (
-            self._finding_columns or "findings" in table.columns
-        )
-        taken = {*OWN_COLUMNS, *self._box, *self._finding_columns, "findings"}
-        self._others = [column for column in table.columns if column not in taken]
-
-    def read(self, row: Row) -> Example | None:
-        """Return the row's example, noting each of its faults."""
-        cells, fields = row.cells, {}
-        for read in (
-            self._place,
-            self._label,
-            _split,
-            _fold,
-            self._crop,
-            self._mask,
-            self._findings,
-        ):
-            try:
-                fields.update(read(cells))
-            except BadCell as fault:
-                self._problems.add(row.number, *fault.args)
-        if "path" not in fields:
-            return None
-        return Example(
-            **fields,
-            patient=known(cells.get("patient", "")),
-            source=known(cells.get("source", "")) or None,
-            columns={name: known(cells.get(name, "")) for name in self._others},
-            row=row.number,
-        )
-
-    def _place(self, cells: dict[str, str]) -> Fields:
-        path, is_folder = locate(self._folder, cells["path"])
-        return {"path": path, "kind": "ct-scan" if is_folder else self._kind}
-
-    def _label(self, cells: dict[str, str]) -> Fields:
-        label = canonical_label(cells.get("label", ""))
-        if label != "unknown":  # a data set may have such a class
-            label = known(label)
-        if self._needs_label and not label:
-            raise BadCell("no label", cells["path"])
-        return {"label": label or None}
-
-    def _crop(self, cells: dict[str, str]) -> Fields:
-        return {"box": read_box(cells, self._box)}
-
-    def _mask(self, cells: dict[str, str]) -> Fields:
-        written = known(cells.get("mask", ""))
-        return {"mask": locate(self._folder, written)[0] if written else None}
-
-    def _findings(self, cells: dict[str, str]) -> Fields:
-        findings: Findings = self._listed[known(cells.get("findings", ""))]
-        if self._finding_columns:
-            given = {name: _finding(cells[c]) for c, name in self._finding_columns.items()}
-            findings = findings | given
-        return {"findings": findings}
+def read_split(cell: str) -> Split | None:
+    if cell and cell.lower() not in SPELLINGS:
+        raise BadCell("the split is not train, val, test or calibration", cell)
+    return SPELLINGS.get(cell.lower())
 
 
-def _split(cells: dict[str, str]) -> Fields:
-    written = known(cells.get("split", ""))
-    if written and written.lower() not in SPELLINGS:
-        raise BadCell("the split is not train, val, test or calibration", written)
-    return {"split": SPELLINGS.get(written.lower())}
-
-
-def _fold(cells: dict[str, str]) -> Fields:
-    if not (written := known(cells.get("fold", ""))):
-        return {}
+def _fold(cell: str) -> int | None:
+    if not cell:
+        return None
     with suppress(ValueError):
-        if (fold := number(written)).is_integer() and fold >= 0:
-            return {"fold": int(fold)}
-    raise BadCell("the fold is not a whole number from 0", written)
+        if (fold := number(cell)).is_integer() and fold >= 0:
+            return int(fold)
+    raise BadCell("the fold is not a whole number from 0", cell)
 
 
 @lru_cache(maxsize=64)

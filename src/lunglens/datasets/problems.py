@@ -1,11 +1,19 @@
 """Collecting every fault of a data set, so that the user mends them in one pass."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from lunglens.errors import DataError
 
 SHOWN_PER_CAUSE = 50  # a wrong folder makes every row fail; the rest are given by row number
+
+Value = TypeVar("Value")
+
+
+class BadCell(Exception):
+    """Its arguments are the cause and the value."""
 
 
 class Problems:
@@ -15,6 +23,14 @@ class Problems:
 
     def add(self, row: int, cause: str, value: str) -> None:
         self._by_cause[cause].append((row, value))
+
+    def checked(self, row: int, read: Callable[..., Value], *cells: object) -> Value | None:
+        """Return what `read` makes of the cells, or note its BadCell and return None."""
+        try:
+            return read(*cells)
+        except BadCell as fault:
+            self.add(row, *fault.args)
+            return None
 
     def raise_if_any(self) -> None:
         count = sum(map(len, self._by_cause.values()))

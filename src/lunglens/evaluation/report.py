@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
+from typing import get_args
 
 from lunglens.decide.statements import describe_calibration
 from lunglens.errors import UsageError
@@ -11,6 +12,7 @@ from lunglens.evaluation.predictions import Predictions, opened
 from lunglens.evaluation.results.summary import worst_mistakes
 from lunglens.evaluation.run import Evaluated
 from lunglens.evaluation.tables import predictions_csv
+from lunglens.labels import Triage
 from lunglens.reports.overlay import overlay
 from lunglens.reports.pages import render
 from lunglens.reports.viewer import telling_view
@@ -44,6 +46,7 @@ def write_evaluation(evaluated: Evaluated, out: Path) -> Path | None:
         evaluation=evaluation,
         schema=predictions.schema,
         groups=predictions.groups,
+        triage_counts={name: (predictions.triage == name).sum() for name in get_args(Triage)},
         rule=describe_calibration(model.spec.calibration) if model else [],
         curves=list(plots.curves(predictions)),
         feature_maps=list(plots.feature_maps(predictions)),

@@ -6,8 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import get_args
 
 from lunglens.datasets import Example
-from lunglens.datasets.manifest import ALIASES
-from lunglens.datasets.splits import SPELLINGS
+from lunglens.datasets.manifest import ALIASES, read_split
 from lunglens.datasets.tables import Row, Table, column_name, csv_text, known, number, read_table
 from lunglens.errors import DataError
 from lunglens.evaluation.predictions import OTHER_FINDINGS, Answer, Predictions
@@ -92,13 +91,9 @@ def _own_examples(table: Table) -> list[Example]:
     examples, paths = [], set()
     for row in table.rows:
         cells = {name: known(cell) for name, cell in row.cells.items()}
-        path, split = cells.get("path") or f"row {row.number}", cells.get("split", "").lower()
+        path = cells.get("path") or f"row {row.number}"
         if not cells["label"]:
             table.problems.add(row.number, "no label", path)
-        if split and split not in SPELLINGS:
-            table.problems.add(
-                row.number, "the split is not train, val, test or calibration", split
-            )
         if path in paths:
             table.problems.add(row.number, "a second prediction for one study", path)
         paths.add(path)
@@ -107,7 +102,7 @@ def _own_examples(table: Table) -> list[Example]:
                 path=Path(path),
                 label=canonical_label(cells["label"]) or None,
                 patient=cells.get("patient", ""),
-                split=SPELLINGS.get(split),
+                split=table.problems.checked(row.number, read_split, cells.get("split", "")),
                 source=cells.get("source") or None,
                 columns={name: cell for name, cell in cells.items() if name not in OWN_COLUMNS},
                 row=row.number,
