@@ -54,7 +54,7 @@ def compare(recipe: Recipe, scans: Path, out: Path, source: str) -> dict[str, tu
     data = gather(recipe, scans)
     examples = held_out_folds(recipe, data)
 
-    def judged(rule: ScanRule, change: Callable = lambda scans: scans) -> Predictions:
+    def cross_validated(rule: ScanRule, change: Callable = lambda scans: scans) -> Predictions:
         def held_out(fold: int) -> Predictions:
             own = [example for example in examples if example.fold == fold]
             return change(slice_logits(fold_models(data.parents, fold)[0], own, rule, out))
@@ -63,11 +63,11 @@ def compare(recipe: Recipe, scans: Path, out: Path, source: str) -> dict[str, tu
         everyone = cross_validate(held_out, recipe.folds, fit=fit).out_of_fold
         return everyone.where(np.flatnonzero(everyone.sources == source))
 
-    default = judged(recipe.scan)
+    default = cross_validated(recipe.scan)
     rivals = {
         "default": default,
-        f"{EQUAL_COUNT} slices of each scan": judged(recipe.scan, thinned),
-        "central 40%": judged(ScanRule(slices="central")),
+        f"{EQUAL_COUNT} slices of each scan": cross_validated(recipe.scan, thinned),
+        "central 40%": cross_validated(ScanRule(slices="central")),
     }
     covid, patients = default.labels.index("covid"), default.patients
     has = default.truth[:, covid] & (default.truth.sum(axis=1) == 1)

@@ -4,7 +4,7 @@ import torch
 
 from lunglens.models.folder import WEIGHTS_FILE, open_model, seal
 from lunglens.networks import export
-from lunglens.networks.image import load_image_network
+from lunglens.networks.image import ImageNetwork, load_image_network
 from lunglens.networks.relevance import Relevance
 from lunglens.runtime.engine import Engine, unit_range
 from tests import phantoms
@@ -128,3 +128,16 @@ def test_a_wide_network_draws_its_maps_in_int8(tmp_path):
     exact = unit_range(engine.run("gradcam", pixels=IMAGES, classes=CLASSES)[0])
     rounded = engine.relevance(IMAGES, CLASSES, "gradcam")
     assert 0.9 < np.corrcoef(exact.ravel(), rounded.ravel())[0, 1] < 1 - 1e-9
+
+
+def test_a_new_head_reaches_the_engine_by_its_name(tmp_path):
+    class WithOutline(ImageNetwork):
+        outputs = (*ImageNetwork.outputs, "outline")
+
+        def forward(self, pixels):
+            features, grid = self.encoder(pixels)
+            return self.head(features), features, grid.mean(dim=2)
+
+    network = WithOutline(tiny_network().architecture, SIZE, 3)
+    engine = Engine(open_model(write_model(tmp_path, network, maps=())))
+    assert engine.scores(np.zeros((1, SIZE, SIZE), np.uint8))["outline"].shape == (1, 64)

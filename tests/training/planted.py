@@ -24,11 +24,11 @@ def lesion_of(number):
     return PLACES[number // 2 % len(PLACES)] if number % 2 else None
 
 
-def write_data(folder, count=120, **columns):
+def write_data(folder, count=120, first_seed=0, **columns):
     """Write X-rays, every other one with a lesion. A column is a function of the row's number."""
     rows = []
     for number in range(count):
-        image = phantoms.xray((72, 64), seed=number, lesion=lesion_of(number))
+        image = phantoms.xray((72, 64), seed=first_seed + number, lesion=lesion_of(number))
         phantoms.write_picture(folder / f"{number}.png", image)
         rows.append(
             {

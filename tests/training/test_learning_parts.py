@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lunglens.datasets import Example
 from lunglens.training.data.augment import augment
 from lunglens.training.data.sampling import Sampler, draw_weights
-from lunglens.training.optimising import learning_rate, make_optimiser
+from lunglens.training.optimiser import learning_rate, make_optimiser
 from lunglens.training.recipes.schema import Augmentation, Stage
 from lunglens.training.tasks import losses
 from lunglens.training.tasks.validation import label_metrics

@@ -70,7 +70,7 @@ def test_a_run_leaves_curves_logs_its_split_and_a_measured_model(learned):
     assert splits == {"train", "val", "test"}
     spec = open_model(learned).spec
     assert spec.calibration.groups
-    assert any(figure.name == "Accuracy" and figure.value > 0.9 for figure in spec.card.results)
+    assert any(metric.name == "Accuracy" and metric.value > 0.9 for metric in spec.card.results)
 
 
 def test_the_model_folder_names_no_patient_or_file(learned, planted):
@@ -110,13 +110,13 @@ def test_a_killed_run_resumes_to_the_very_same_weights(planted, tmp_path):
     assert resumed == whole
 
 
-def test_two_processes_report_the_validation_figures_of_one(planted, tmp_path):
+def test_two_processes_report_the_validation_metrics_of_one(planted, tmp_path):
     subprocess.run(command(planted, tmp_path, devices=2, batch_size=4), check=True, timeout=600)
     reported = pd.read_csv(tmp_path / "history.csv").iloc[-1]
     alone = fit(load_recipe("xvitcos", SMALL, {"batch_size": 4}), planted, tmp_path)
     indices = alone.task.validation_indices
-    figures = alone.task.measure(predict(alone.fabric, alone.task, indices, 4), indices)
-    assert figures == pytest.approx({name: reported[f"val_{name}"] for name in figures}, abs=1e-5)
+    metrics = alone.task.measure(predict(alone.fabric, alone.task, indices, 4), indices)
+    assert metrics == pytest.approx({name: reported[f"val_{name}"] for name in metrics}, abs=1e-5)
     assert open_model(tmp_path).spec.labels == ["normal", "pneumonia"]
 
 

@@ -15,10 +15,11 @@ from lunglens.datasets import Example, load_dataset, write_manifest
 from lunglens.decide.scan_rules import ScanRule
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.calibration.threshold_transfer import PASSED
+from lunglens.labels import propose_schema
 from lunglens.measure.slices import ccat_windows
-from lunglens.models.folder import open_model
+from lunglens.models.folder import open_model, seal
 from lunglens.models.members import copy_model, open_members
-from lunglens.networks.adleast import distribution_loss
+from lunglens.networks.adleast import ScoreHead, distribution_loss
 from lunglens.networks.ccat import Ccat
 from lunglens.training import run
 from lunglens.training.export.ensemble import slice_logits
@@ -131,6 +132,48 @@ def test_ccat_with_shared_slices_equals_its_windows_one_by_one(runs):
     assert sum(each.importance for each in result.slices) == pytest.approx(1)
 
 
+def test_ccat_without_calibration_gives_its_forced_choice(runs, scans, tmp_path):
+    out = shutil.copytree(runs / "ccat", tmp_path / "ccat")
+    model = run.train(load_recipe("ccat", CCAT, {"calibrate": False}), scans / "split.csv", out)
+    assert not model.spec.calibration.groups
+    assert [(r.status, r.label, r.triage) for r in screen(out, [100, 101], whole_scan)] == [
+        ("decided", "non-covid", "clear"),
+        ("decided", "covid", "flagged"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive"),
+    [(["fibrosis", "no fibrosis"], 1), (["non-covid", "covid"], 1), (["covid", "non-covid"], 0)],
+)
+def test_stored_adleast_weights_keep_the_sign_that_they_were_trained_with(labels, positive):
+    head = ScoreHead(1, labels)
+    head.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.zeros(1)})
+    assert head(torch.ones(1, 1)).argmax() == positive
+
+
+def test_adleast_is_not_flipped_by_training_on_under_another_schema(runs, scans, tmp_path):
+    stated = {"non-covid": {"finding": True}, "covid": {"finding": False}}
+    settings = {
+        key: ADLEAST[key] for key in ADLEAST.keys() - {"backbone", "backbone_options", "size"}
+    }
+    settings |= {"start_from": str(runs / "adleast"), "label_schema": stated, "epochs": 0.1}
+    recipe = load_recipe("adapt", settings, {"learning_rate": 1e-9, "patch_drop": 0, "maps": []})
+    trained = run.fit(recipe, scans / "split.csv", tmp_path)
+    ill = torch.tensor(phantoms.lung_window(scan(101))[5:9])
+    assert trained.task.network.eval()(ill)[0].argmax(dim=1).tolist() == [1] * 4
+
+
+def test_members_must_agree_on_which_labels_are_findings(runs, scans, tmp_path):
+    other = shutil.copytree(runs / "ccat/model", tmp_path / "other")
+    spec = open_model(other).spec
+    schema = propose_schema(spec.labels, {"non-covid": {"finding": True}})
+    seal(other, spec.model_copy(update={"label_schema": schema}))
+    recipe = load_recipe("ensemble", {"members": [str(runs / "ccat"), str(other)]})
+    with pytest.raises(UsageError, match=r"same findings: .*other has non-covid, covid"):
+        run.train(recipe, scans / "split.csv", tmp_path / "out")
+
+
 def test_an_ensemble_stands_alone(runs, scans, tmp_path):
     copies = shutil.copytree(runs, tmp_path / "members")
     members = [str(copies / name) for name in ("adleast", "ccat", "ccat-gmlp")]
@@ -160,7 +203,7 @@ def pooled(member, **settings):
     return load_recipe("scan-from-slices", {"members": [str(member)]}, FOLDS, settings)
 
 
-def test_a_slice_model_is_pooled_and_judged_by_the_models_that_held_each_fold_out(
+def test_a_slice_model_is_pooled_and_measured_by_the_models_that_held_each_fold_out(
     slice_run, scans, tmp_path
 ):
     member = shutil.copytree(slice_run, tmp_path / "slices")

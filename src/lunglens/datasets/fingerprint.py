@@ -1,15 +1,17 @@
-"""The identity of data, by content, and a model's fingerprint of the files that it learned from."""
+"""The identity of data, by content, and a model's fingerprint of the studies it learned from."""
 
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+import numpy as np
 from natsort import natsorted, ns
+from numpy.typing import NDArray
 
 from lunglens.datasets.example import Example
 from lunglens.datasets.splits import Pairs, patient_groups
@@ -23,6 +25,7 @@ KEPT_DIGITS = 16  # 64 bits: no chance match among millions of files, and a smal
 MOST_SHARING = 2  # a file in the scans of more patients is a blank slice or a note, not an image
 
 Content = tuple[str, ...]  # the hash of a file, or those of a scan's files in order
+PixelHashes = Mapping[Path, str]
 
 _known: ContextVar[dict[Path, Content] | None] = ContextVar("known", default=None)
 
@@ -53,9 +56,20 @@ def contents(paths: Sequence[Path | None]) -> list[Content]:
     return [known[path] if path else () for path in paths]
 
 
-def content_hashes(examples: Sequence[Example]) -> list[frozenset[str]]:
-    """Return, for each example, the hash of its file or those of its scan's files."""
-    return list(map(frozenset, contents([example.path for example in examples])))
+def content_hashes(
+    examples: Sequence[Example], pixels: PixelHashes | None = None
+) -> list[frozenset[str]]:
+    """Return the hashes that each example is known by: of its files and, if given, its pixels."""
+    paths = [example.path for example in examples]
+    return [
+        frozenset([*files, pixels[path]] if pixels and path in pixels else files)
+        for path, files in zip(paths, contents(paths), strict=True)
+    ]
+
+
+def pixel_hash(pixels: NDArray[np.uint8]) -> str:
+    """Return a hash of a prepared image, which outlasts a new header or a lossless conversion."""
+    return hashlib.sha256(pixels.tobytes()).hexdigest()[:KEPT_DIGITS]
 
 
 def pixel_identities(examples: Sequence[Example]) -> list[str]:
@@ -74,10 +88,13 @@ def identity(examples: Sequence[Example]) -> str:
 
 
 def write_fingerprint(
-    folder: Path, examples: Sequence[Example], inherited: Sequence[Path] = ()
+    folder: Path,
+    examples: Sequence[Example],
+    inherited: Sequence[Path] = (),
+    pixels: PixelHashes | None = None,
 ) -> str:
     """Record the examples, and what the `inherited` models saw. Return the record's SHA-256."""
-    hashes = set[str]().union(*content_hashes(examples), read_fingerprints(inherited))
+    hashes = set[str]().union(*content_hashes(examples, pixels), read_fingerprints(inherited))
     record = json.dumps({"format_version": FORMAT_VERSION, "hashes": sorted(hashes)})
     write_atomically(folder / FILE_NAME, record)
     return hashlib.sha256(record.encode()).hexdigest()
@@ -94,16 +111,23 @@ def overlap(folder: Path, examples: Sequence[Example]) -> list[Example] | None:
     return None if seen is None else [examples[index] for index in _among(seen, examples)]
 
 
-def seen_by(folders: Sequence[Path], examples: Sequence[Example], copies: Pairs = ()) -> set[int]:
+def seen_by(
+    folders: Sequence[Path],
+    examples: Sequence[Example],
+    copies: Pairs = (),
+    pixels: PixelHashes | None = None,
+) -> set[int]:
     """Return the positions of what the models learned from, of its copies and of their patients."""
     if not (seen := read_fingerprints(folders)):
         return set()
-    met, groups = set(_among(seen, examples)), patient_groups(examples, copies)
+    met, groups = set(_among(seen, examples, pixels)), patient_groups(examples, copies)
     return {index for group in groups if not met.isdisjoint(group) for index in group}
 
 
-def _among(seen: set[str], examples: Sequence[Example]) -> list[int]:
-    hashes = content_hashes(examples)
+def _among(
+    seen: set[str], examples: Sequence[Example], pixels: PixelHashes | None = None
+) -> list[int]:
+    hashes = content_hashes(examples, pixels)
     owners = {(each, e.patient) for e, own in zip(examples, hashes, strict=True) for each in own}
     sharing = Counter(each for each, _ in owners)
     common = {each for each, count in sharing.items() if count > MOST_SHARING}

@@ -1,12 +1,14 @@
 """ADLeaST's network: a backbone, a mean over its grid, and one score for each slice."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lunglens.models.migrations import CLEAR_IN_VERSION_1
 from lunglens.models.spec import Architecture
 from lunglens.networks.image import Encoder
-
-OUTPUTS = ("logits", "features", "grid")
 
 
 def grid_encoder(architecture: Architecture, size: int, *, pretrained: bool) -> Encoder:
@@ -23,37 +25,38 @@ def grid_of(encoder: Encoder, pixels: Tensor) -> Tensor:
     return grid + 0 * features.mean() if encoder.training else grid
 
 
+class ScoreHead(nn.Linear):
+    """One score, given as two logits that differ by it."""
+
+    outputs = ("logits",)
+
+    def __init__(self, width: int, labels: Sequence[str]) -> None:
+        super().__init__(width, 1)
+        nn.init.normal_(self.weight, std=0.01)
+        nn.init.zeros_(self.bias)
+        # The label that negative scores stand for. Stored weights do not record it, so it follows
+        # the rule that the first ones were trained under, whichever label is the finding.
+        self.negative = int(np.argmax([label in CLEAR_IN_VERSION_1 for label in labels]))
+
+    def forward(self, features: Tensor) -> Tensor:
+        half = super().forward(features) / 2
+        return torch.cat([half, -half] if self.negative else [-half, half], dim=1)
+
+
 class Adleast(nn.Module):
+    outputs = ("logits", "features", "grid")
+
     def __init__(
-        self, architecture: Architecture, size: int, clear: int, *, pretrained: bool = False
+        self, architecture: Architecture, size: int, labels: Sequence[str], *, pretrained: bool
     ) -> None:
-        """`clear` is the position of the label that negative scores stand for."""
         super().__init__()
         self.encoder = grid_encoder(architecture, size, pretrained=pretrained)
-        self.head = nn.Linear(self.encoder.backbone.num_features, 1)
-        nn.init.normal_(self.head.weight, std=0.01)
-        nn.init.zeros_(self.head.bias)
-        self.clear = clear
+        self.head = ScoreHead(self.encoder.backbone.num_features, labels)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return two logits that differ by the score, the features, and the grid of features."""
         grid = grid_of(self.encoder, pixels)
         features = grid.mean(dim=1)
-        return self.logits(features), features, grid
-
-    def logits(self, features: Tensor) -> Tensor:
-        half = self.head(features) / 2
-        return torch.cat([half, -half] if self.clear else [-half, half], dim=1)
-
-
-class FromFeatures(nn.Module):
-    """The head alone, which tells an Eigen-CAM's sign."""
-
-    def __init__(self, network: Adleast) -> None:
-        super().__init__()
-        self.head, self.clear = network.head, network.clear
-
-    forward = Adleast.logits
+        return self.head(features), features, grid
 
 
 def distribution_loss(scores: Tensor, positive: Tensor, target_sd: float) -> Tensor:

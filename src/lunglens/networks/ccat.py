@@ -43,6 +43,8 @@ def _block(shape: CcatShape, tokens: int, width: int) -> nn.Module:
 class SliceEncoder(nn.Module):
     """Steps 2 and 3: all that depends on one slice alone, so that windows can share it."""
 
+    outputs = ("vector", "tokens", "grid")
+
     def __init__(
         self, architecture: Architecture, shape: CcatShape, size: int, *, pretrained: bool
     ) -> None:
@@ -68,7 +70,9 @@ class SliceEncoder(nn.Module):
 class WindowClassifier(nn.Module):
     """Steps 4 and 5: from the vectors of one window's slices to logits."""
 
-    def __init__(self, shape: CcatShape, width: int, outputs: int) -> None:
+    outputs = ("logits", "slice_logits")
+
+    def __init__(self, shape: CcatShape, width: int, classes: int) -> None:
         super().__init__()
         self.between = Mixer(shape, shape.between_depth, shape.window, width)
         self.sees_slices = shape.head_sees_slices
@@ -78,7 +82,7 @@ class WindowClassifier(nn.Module):
             for pair in pairwise(widths)
             for layer in (nn.Linear(*pair), nn.LeakyReLU(), nn.Dropout(shape.head_dropout))
         ]
-        self.head = nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))
+        self.head = nn.Sequential(*hidden, nn.Linear(widths[-1], classes))
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """Return each window's logits, and what the head makes of each slice in it alone."""
@@ -96,38 +100,16 @@ class Ccat(nn.Module):
         architecture: Architecture,
         shape: CcatShape,
         size: int,
-        outputs: int,
+        classes: int,
         *,
         pretrained: bool = False,
     ) -> None:
         super().__init__()
         self.shape = shape
         self.slices = SliceEncoder(architecture, shape, size, pretrained=pretrained)
-        self.windows = WindowClassifier(shape, self.slices.width, outputs)
+        self.windows = WindowClassifier(shape, self.slices.width, classes)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Return the logits of windows [windows, slices, size, size]."""
         vectors, *_ = self.slices(pixels.flatten(0, 1))
         return self.windows(vectors.unflatten(0, pixels.shape[:2]))[0]
-
-
-class SlicesGraph(nn.Module):
-    """The lower half of a CCAT, with the names that its weights have in the whole."""
-
-    def __init__(self, network: Ccat) -> None:
-        super().__init__()
-        self.slices = network.slices
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self.slices(pixels)
-
-
-class WindowsGraph(nn.Module):
-    """The upper half, likewise."""
-
-    def __init__(self, network: Ccat) -> None:
-        super().__init__()
-        self.windows = network.windows
-
-    def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        return self.windows(vectors)

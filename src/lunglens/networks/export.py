@@ -13,6 +13,7 @@ from torch import nn
 from lunglens.models.map_method import MapMethod
 from lunglens.models.spec import Quantisation
 from lunglens.networks import int8, onnx_graphs
+from lunglens.networks.adleast import Adleast
 from lunglens.networks.image import ImageNetwork
 from lunglens.networks.relevance import Relevance, map_methods
 from lunglens.preprocess import Grey
@@ -34,16 +35,27 @@ def blank_images(size: int) -> torch.Tensor:
     return torch.zeros((2, size, size), dtype=torch.uint8)
 
 
+class Part(nn.Module):
+    """One child of a network, to export with the names that its weights have in the whole."""
+
+    def __init__(self, network: nn.Module, name: str) -> None:
+        super().__init__()
+        self.add_module(name, child := getattr(network, name))
+        self.outputs = child.outputs
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return next(self.children())(inputs)
+
+
+def export_part(part: Part, folder: Path, graph: str, **inputs: torch.Tensor) -> None:
+    onnx_graphs.save_graph(onnx_graphs.trace(part, inputs, part.outputs), folder, graph)
+
+
 def export_scores(
-    network: nn.Module,
-    size: int,
-    folder: Path,
-    *,
-    outputs: tuple[str, ...] = ("logits", "features"),
-    int8_too: bool = False,
+    network: ImageNetwork | Adleast | Part, size: int, folder: Path, *, int8_too: bool = False
 ) -> None:
     """Write scores.onnx and, if asked and the network gains, the int8 graphs to choose among."""
-    traced = onnx_graphs.trace(network, {"pixels": blank_images(size)}, outputs)
+    traced = onnx_graphs.trace(network, {"pixels": blank_images(size)}, network.outputs)
     onnx_graphs.save_graph(traced, folder, "scores")
     for name, spared in INT8_TRIALS.items() if int8_too else ():
         _save_int8(traced, network, folder, name, spared)

@@ -93,30 +93,31 @@ class Encoder(nn.Module):
 class ImageNetwork(nn.Module):
     """An encoder and a classification head."""
 
+    outputs = ("logits", "features")  # the names that the graph gives to what `forward` returns
+
     def __init__(
-        self, architecture: Architecture, size: int, outputs: int, *, pretrained: bool = False
+        self, architecture: Architecture, size: int, classes: int, *, pretrained: bool = False
     ) -> None:
         super().__init__()
         self.architecture = architecture
         self.size = size
         self.encoder = Encoder(architecture, size, pretrained=pretrained)
-        self.new_head(outputs)
+        self.new_head(classes)
 
-    def new_head(self, outputs: int) -> None:
+    def new_head(self, classes: int) -> None:
         width = self.encoder.width
         if self.architecture.head == "mlp":
             hidden = [nn.Dropout(MLP_HEAD_DROPOUT), nn.Linear(width, MLP_HEAD_WIDTH), nn.ReLU()]
             width = MLP_HEAD_WIDTH
         else:
             hidden = [nn.Dropout(self.architecture.dropout)]
-        last = nn.Linear(width, outputs)
+        last = nn.Linear(width, classes)
         # A head that starts near zero does not wreck pretrained features in the first steps.
         nn.init.normal_(last.weight, std=0.01)
         nn.init.zeros_(last.bias)
         self.head = nn.Sequential(*hidden, last)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return logits and features."""
         features, _ = self.encoder(pixels)
         return self.head(features), features
 

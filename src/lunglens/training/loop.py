@@ -15,9 +15,10 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from lunglens.errors import DataError, UsageError
+from lunglens.runtime.logits import Floats
 from lunglens.system.progress import say, with_progress
 from lunglens.training.data.sampling import Sampler
-from lunglens.training.optimising import learning_rate, make_optimiser, training_mode
+from lunglens.training.optimiser import learning_rate, make_optimiser, training_mode
 from lunglens.training.recipes.schema import Hardware, Recipe
 from lunglens.training.runs.checkpoints import (
     StageState,
@@ -25,7 +26,7 @@ from lunglens.training.runs.checkpoints import (
     load_checkpoint,
     save_checkpoint,
 )
-from lunglens.training.tasks.task import Batch, Outputs, Task
+from lunglens.training.tasks.task import Batch, Task
 
 
 @cache  # processes start once, however many folds they train
@@ -55,22 +56,22 @@ def launch(hardware: Hardware) -> Fabric:
     return fabric
 
 
-def predict(fabric: Fabric, task: Task, indices: Sequence[int], batch_size: int) -> Outputs:
-    """Return the outputs for these examples. Processes share out the batches that one would run."""
+def predict(fabric: Fabric, task: Task, indices: Sequence[int], batch_size: int) -> Floats:
+    """Return the logits for these examples. Processes share out the batches that one would run."""
     if fabric.world_size > 1:
         for buffer in task.buffers():
             torch.distributed.broadcast(buffer, 0)
     task.eval()
-    outputs = {}
+    logits = {}
     with torch.no_grad(), fabric.autocast():
         for start in range(0, len(indices), batch_size)[fabric.global_rank :: fabric.world_size]:
             batch = fabric.to_device(task.batch(indices[start : start + batch_size], None))
-            outputs[start] = task.predict(batch).float().cpu().numpy()
+            logits[start] = task.predict(batch).float().cpu().numpy()
     if fabric.world_size > 1:
-        shares = [outputs] * fabric.world_size
-        torch.distributed.all_gather_object(shares, outputs)
-        outputs = {start: rows for share in shares for start, rows in share.items()}
-    return np.concatenate([outputs[start] for start in sorted(outputs)])
+        shares = [logits] * fabric.world_size
+        torch.distributed.all_gather_object(shares, logits)
+        logits = {start: rows for share in shares for start, rows in share.items()}
+    return np.concatenate([logits[start] for start in sorted(logits)])
 
 
 class StageRun:
@@ -133,7 +134,7 @@ class StageRun:
                 if state.step % interval == 0 or state.step == self.steps:
                     latest = self._validate()
                     logger.log_metrics(
-                        latest.figures | {"train_loss": latest.train_loss}, state.step
+                        latest.metrics | {"train_loss": latest.train_loss}, state.step
                     )
                     if self._out_of_patience():
                         self._say("stopping early, as validation no longer improves")
@@ -172,24 +173,24 @@ class StageRun:
 
     def _validate(self) -> Validation:
         state, indices = self.state, self.task.validation_indices
-        figures = {}
+        metrics = {}
         if indices:  # cross-validation that chooses no checkpoint sets none aside
-            outputs = predict(self.fabric, self.task, indices, self.stage.batch_size)
-            figures = self.task.measure(outputs, indices)
+            logits = predict(self.fabric, self.task, indices, self.stage.batch_size)
+            metrics = self.task.measure(logits, indices)
             training_mode(self.task)
         latest = Validation(
             step=state.step,
             epoch=min(state.step / self.steps_per_epoch, self.stage.epochs),
             seconds=state.seconds,
             train_loss=float(np.mean(state.losses)),
-            figures=figures,
+            metrics=metrics,
         )
         state.history.append(latest)
         state.losses = []
-        state.best_step = max(state.history, key=self._merit).step if figures else None
+        state.best_step = max(state.history, key=self._rank).step if metrics else None
         if self.stage.keep == "best" and state.best_step == state.step:
             self.best = {k: v.to("cpu", copy=True) for k, v in self.task.state_dict().items()}
-        shown = "".join(f", val {name} {value:.3f}" for name, value in figures.items())
+        shown = "".join(f", val {name} {value:.3f}" for name, value in metrics.items())
         minutes_left = state.seconds / state.step * (self.steps - state.step) / 60
         self._say(
             f"epoch {latest.epoch:.1f} of {self.stage.epochs:g}, loss {latest.train_loss:.3f}"
@@ -197,13 +198,10 @@ class StageRun:
         )
         return latest
 
-    def _merit(self, validation: Validation) -> tuple[float, float]:
+    def _rank(self, validation: Validation) -> tuple[float, float]:
         """Higher is better. The loss breaks ties, and decides in a stage that has no labels."""
-        figures = validation.figures
-        return (
-            0 if self.stage.best_by == "loss" else figures.get(self.stage.best_by, 0),
-            -figures["loss"],
-        )
+        metrics, best_by = validation.metrics, self.stage.best_by
+        return 0 if best_by == "loss" else metrics.get(best_by, 0), -metrics["loss"]
 
     def _out_of_patience(self) -> bool:
         since_best = sum(done.step > (self.state.best_step or 0) for done in self.state.history)

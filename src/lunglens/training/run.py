@@ -7,17 +7,19 @@ import torch
 from lightning.fabric import Fabric
 
 from lunglens.audit.leaks import require_no_leaks, same_image_pairs
-from lunglens.datasets import Split, label_mask, write_manifest
-from lunglens.datasets.fingerprint import digest, hashing_once
-from lunglens.errors import DataError, UsageError
+from lunglens.datasets import Split, write_manifest
+from lunglens.datasets.fingerprint import digest, hashing_once, pixel_hash
+from lunglens.errors import UsageError
 from lunglens.evaluation import predictions
 from lunglens.evaluation.calibration.cross_validation import calibrated, cross_validate
 from lunglens.evaluation.predictions import Predictions
-from lunglens.labels import LabelSchema, canonical_label, class_names, propose_schema
+from lunglens.labels import LabelSchema
 from lunglens.models.folder import ModelFolder
 from lunglens.models.map_method import MapMethod
+from lunglens.runtime.logits import Floats
 from lunglens.system.progress import say
 from lunglens.training.data.examples import Row, TrainingSet, assign_splits, gather, of_source
+from lunglens.training.data.labels import describe_findings, label_schema
 from lunglens.training.data.lineage import is_new_source, pretrained_identity
 from lunglens.training.export import ensemble
 from lunglens.training.export.model import write_fold_model, write_model
@@ -27,7 +29,7 @@ from lunglens.training.runs import migration, run_folder
 from lunglens.training.runs.curves import write_curves
 from lunglens.training.tasks.image_learner import ImageLearner
 from lunglens.training.tasks.scan_learners import AdleastLearner, CcatLearner
-from lunglens.training.tasks.task import Learner, Outputs, Task
+from lunglens.training.tasks.task import Learner, Task
 
 LEARNERS: dict[str, type[Learner]] = {
     "xvitcos": ImageLearner,
@@ -38,13 +40,13 @@ LEARNERS: dict[str, type[Learner]] = {
 
 @dataclass(frozen=True)
 class Scores:
-    """A network's outputs on a split. Recipes that differ only after training share them."""
+    """A network's logits on a split. Recipes that differ only after training share them."""
 
     data: TrainingSet
     schema: LabelSchema
     cache: Path
     indices: list[int]
-    outputs: Outputs
+    logits: Floats
 
     def answers(self, recipe: Recipe) -> Predictions:
         learner = LEARNERS[recipe.method](recipe, self.data, self.schema, self.cache)
@@ -52,7 +54,7 @@ class Scores:
             name=recipe.name,
             schema=self.schema,
             examples=self.data.at(self.indices),
-            answers=learner.answers(self.outputs, self.indices),
+            answers=learner.answers(self.logits, self.indices),
         )
 
 
@@ -68,8 +70,8 @@ class Trained:
         if not (indices := data.unseen(split)):
             return None
         self.task.finished = True
-        outputs = predict(self.fabric, self.task, indices, learner.recipe.target.batch_size)
-        return Scores(data, learner.schema, learner.cache, indices, outputs)
+        logits = predict(self.fabric, self.task, indices, learner.recipe.target.batch_size)
+        return Scores(data, learner.schema, learner.cache, indices, logits)
 
 
 @hashing_once()
@@ -138,7 +140,7 @@ def fit(
     store = shared or out
     examples = gather(recipe, data)
     learner = LEARNERS[recipe.method](
-        recipe, examples, _label_schema(recipe, examples), store / run_folder.CACHE
+        recipe, examples, label_schema(recipe, examples), store / run_folder.CACHE
     )
     earlier = migration.migrated(run_folder.read_run(out), learner, out)
     record = run_folder.claim(out, recipe, examples, earlier)
@@ -146,7 +148,7 @@ def fit(
     _split_and_check(learner, run_folder.read_split(out), run_folder.read_split(folds_of or out))
     fabric = launch(recipe.hardware)
     if fabric.is_global_zero:
-        for note in (*examples.notes, *examples.limits):
+        for note in (describe_findings(learner.schema), *examples.notes, *examples.limits):
             say(note)
         write_manifest(examples.at(examples.indices(examples.target)), out / run_folder.SPLIT)
 
@@ -165,30 +167,12 @@ def fit(
     return Trained(learner, task, fabric)
 
 
-def _label_schema(recipe: Recipe, data: TrainingSet) -> LabelSchema:
-    """Return the model's labels, having checked that every labelled example fits them."""
-    labels = list(map(canonical_label, recipe.labels))
-    labels = labels or class_names(each.label for each in data.at(data.indices(data.target)))
-    if len(labels) < 2:
-        raise DataError(f"a model needs two labels or more; the data has {len(labels)}.")
-    stated = {
-        canonical_label(name): each.model_dump(exclude_none=True)
-        for name, each in recipe.label_schema.items()
-    }
-    if unknown := sorted(set(stated) - set(labels)):
-        raise UsageError(f"label_schema names {unknown[0]}; the labels are {', '.join(labels)}.")
-    inherited = (each.spec.label_schema for each in data.parents if each.spec.labels == labels)
-    schema = (not stated and next(inherited, None)) or propose_schema(labels, stated)
-    for name, stage in recipe.active_stages.items():
-        if stage.task != "findings":
-            label_mask(data.at(data.indices(name)), schema)
-    return schema
-
-
 def _split_and_check(learner: Learner, stored: list[Row], folds: list[Row]) -> None:
     data, recipe = learner.data, learner.recipe
     if not recipe.drop_leaks:
         require_no_leaks(data.examples, [])  # quick, so before any image is decoded
-    copies = same_image_pairs(data.examples, learner.prepare())
+    images = learner.prepare()
+    data.pixel_hashes = {e.path: pixel_hash(x) for e, x in zip(data.examples, images, strict=True)}
+    copies = same_image_pairs(data.examples, images)
     assign_splits(data, recipe, copies, stored, folds)
     require_no_leaks(data.examples, copies)

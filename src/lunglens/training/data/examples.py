@@ -40,8 +40,9 @@ class TrainingSet:
     parts: list[DataPart] = field(default_factory=list)
     boxes: dict[Path, list[Box]] = field(default_factory=dict)
     set_aside: list[Example] = field(default_factory=list)  # the test split, if there are folds
-    parents: list[ModelFolder] = field(default_factory=list)
+    parents: list[ModelFolder] = field(default_factory=list)  # led by `start_from`
     inherited: set[int] = field(default_factory=set)  # of patients that a parent learned from
+    pixel_hashes: dict[Path, str] = field(default_factory=dict)  # once images are prepared
     identity: str = ""  # a hash of all that training reads of the data and of the parents
     notes: list[str] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)  # for the card
@@ -64,7 +65,8 @@ class TrainingSet:
     def mark_inherited(self, copies: Pairs = ()) -> str | None:
         """Find the patients that a parent learned from, and return a note if there are any."""
         everyone = [*self.examples, *self.set_aside]
-        self.inherited = seen_by([parent.path for parent in self.parents], everyone, copies)
+        parents = [parent.path for parent in self.parents]
+        self.inherited = seen_by(parents, everyone, copies, self.pixel_hashes)
         if count := len(self.inherited.intersection(self.indices(self.target))):
             return (
                 f"{count:,} studies are of patients that a parent, teacher or member learned from. "
@@ -207,14 +209,14 @@ def _split_target(
     examples = with_splits(examples, seed=seed, together=copies)
     if stage.resplit:
         shares: dict[Split, float] = {"train": 1 - stage.resplit, "val": stage.resplit}
-        examples = _dealt_again(examples, shares, seed, copies)
+        examples = _resplit(examples, shares, seed, copies)
     if recipe.selects_on_validation and all(e.split != "calibration" for e in examples):
         # Calibration needs patients that did not help to choose the checkpoint.
-        examples = _dealt_again(examples, {"val": 0.5, "calibration": 0.5}, seed, copies)
+        examples = _resplit(examples, {"val": 0.5, "calibration": 0.5}, seed, copies)
     return examples
 
 
-def _dealt_again(
+def _resplit(
     examples: list[Example], shares: dict[Split, float], seed: int, copies: Pairs
 ) -> list[Example]:
     """Pool the splits that `shares` names, and deal their patients out afresh."""

@@ -12,14 +12,11 @@ from numpy.typing import NDArray
 from lunglens.datasets import Example
 from lunglens.datasets.fingerprint import digest, pixel_identities
 from lunglens.decide.scan_rules import ScanRule
-from lunglens.errors import DataError, LungLensError
 from lunglens.measure.slices import Indices
 from lunglens.preprocess import Grey, Preprocessing
 from lunglens.screening.scan_inputs import SlicesJob, decoded_slices, depths_of
-from lunglens.system.progress import with_progress
 from lunglens.system.storage import write_atomically
-from lunglens.system.workers import Workers
-from lunglens.training.data.cache import FAULTS_SHOWN
+from lunglens.training.data.cache import in_workers, open_as
 
 
 class Stack(NamedTuple):
@@ -49,16 +46,7 @@ def prepared_scans(
     ]
     missing = {file: each for each, file in zip(examples, files, strict=True) if not file.exists()}
     if missing:
-        with Workers() as workers:
-            made = workers.map(_write, [(each, settings, file) for file, each in missing.items()])
-            faults = [
-                f"{job[0].path}: {error}"
-                for job, error in with_progress(made, "Preparing scans", len(missing))
-                if isinstance(error, LungLensError)
-            ]
-        if faults:
-            listed = "\n  ".join(faults[:FAULTS_SHOWN])
-            raise DataError(f"{len(faults)} scans cannot be read. Mend or remove them:\n  {listed}")
+        list(in_workers(_write, [(each, settings, file) for file, each in missing.items()]))
     return [_stack(file) for file in files]
 
 
@@ -69,9 +57,7 @@ def _stack(file: Path) -> Stack:
 
 def _write(job: tuple[Example, Preprocessing, Path]) -> None:
     example, settings, file = job
-    study = example.open("ct-scan")
-    if study.kind != "ct-scan":
-        raise DataError(f"it is of the kind {study.kind}, but the recipe is for ct-scan.")
+    study = open_as(example, "ct-scan")
     fields: Any = [("depth", "f8"), ("lung_share", "f8"), ("pixels", "u1", (settings.size,) * 2)]
     slices = np.empty(study.slice_count, fields)
     decoded = decoded_slices(SlicesJob(study, range(len(slices)), (settings,), picture=False))

@@ -44,7 +44,7 @@ def combine(recipe: Recipe, data_path: Path, out: Path) -> ModelFolder:
     with staged_folder(target) as folder:
         model = _assembled(recipe, data.parents, folder)
         model, fitted_on = (_from_folds if recipe.folds else _from_splits)(model, recipe, data, out)
-        record = record_training_data(folder, fitted_on, data.parents)
+        record = record_training_data(folder, fitted_on, data)
         records = filter(None, (record, *(member.spec.training_data for member in data.parents)))
         record.studies = max(each.studies for each in records)
         model = changed(model, training_data=record)
@@ -148,9 +148,14 @@ def _check_members(recipe: Recipe) -> None:
         raise UsageError("""name one model of CT slices: --set 'members=["RUN"]'.""")
     if recipe.method == "ensemble" and (len(specs) < 2 or any(s.kind == "xray" for s in specs)):
         raise UsageError("""name the CT models that vote: --set 'members=["A", "B", "C"]'.""")
-    if any(spec.labels != specs[0].labels for spec in specs):
-        listed = "; ".join(f"{spec.name} has {', '.join(spec.labels)}" for spec in specs)
-        raise UsageError(f"the members must have the same labels, in the same order: {listed}.")
+    for what, lists in {
+        "labels, in the same order": [spec.labels for spec in specs],
+        "findings": [spec.label_schema.findings for spec in specs],
+    }.items():
+        if any(each != lists[0] for each in lists):
+            pairs = zip(recipe.members, lists, strict=True)
+            listed = "; ".join(f"{name} has {', '.join(each)}" for name, each in pairs)
+            raise UsageError(f"the members must have the same {what}: {listed}.")
     if recipe.method == "ensemble" and recipe.leave_out:
         raise UsageError("an ensemble takes no `leave_out`; see its members' cards.")
     if recipe.scan.pooling == "wilcoxon":

@@ -74,13 +74,14 @@ def tested(model: ModelFolder, data: TrainingSet) -> ModelFolder:
 
 
 def record_training_data(
-    folder: Path, learned: Sequence[Example], parents: Sequence[ModelFolder]
+    folder: Path, learned: Sequence[Example], data: TrainingSet
 ) -> TrainingData:
     """Fingerprint all that a model and its lineage learned from."""
+    parents = [parent.path for parent in data.parents]
     return TrainingData(
-        sha256=write_fingerprint(folder, learned, [parent.path for parent in parents]),
+        sha256=write_fingerprint(folder, learned, parents, data.pixel_hashes),
         studies=len({example.path for example in learned}),
-        sources=sorted(learned_sources(parents) | {e.source for e in learned if e.source}),
+        sources=sorted(learned_sources(data.parents) | {e.source for e in learned if e.source}),
     )
 
 
@@ -103,7 +104,7 @@ def _exported(learner: Learner, folder: Path, *, maps: list[MapMethod], int8: bo
         labels=learner.labels,
         label_schema=learner.schema,
         preprocessing=recipe.preprocessing,
-        training_data=record_training_data(folder, learned, data.parents),
+        training_data=record_training_data(folder, learned, data),
         **learner.export(folder, recipe.export.model_copy(update={"maps": maps, "int8": int8})),
     )
     return seal(folder, spec)

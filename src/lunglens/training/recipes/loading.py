@@ -61,6 +61,8 @@ def load_recipe(recipe: str | Path, *settings: Mapping[str, Any]) -> Recipe:
         raise UsageError(
             f'{path}: leaving a source out needs `folds`. Without, give it use = "calibration".'
         )
+    if loaded.members and loaded.label_schema:
+        raise UsageError(f"{path}: label_schema comes from the `members` and cannot be set.")
     if loaded.target.teacher:
         loaded = _like_teacher(loaded, loaded.target.teacher)
     return _inheriting(loaded) if loaded.start_from else loaded

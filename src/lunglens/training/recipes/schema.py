@@ -11,6 +11,8 @@ from lunglens.models.spec import Architecture, Card, CcatShape, Method, Strict
 from lunglens.preprocess import Preprocessing
 from lunglens.study import Kind
 
+LabelName = Annotated[str, Field(coerce_numbers_to_str=True)]  # as in labels = [0, 1]
+
 
 class Augmentation(Strict):
     """Random changes to training images. Each is off at zero, and applied with `chance`."""
@@ -137,7 +139,7 @@ class Recipe(Strict):
     description: str = ""
     method: Method = "xvitcos"
     kind: Kind = "xray"
-    labels: list[str] = []  # empty takes the data's
+    labels: list[LabelName] = []  # empty takes the data's
     label_schema: dict[str, LabelMeaning] = {}
     seed: int = Field(default=0, ge=0)
     pretrained: bool = True
@@ -183,6 +185,11 @@ class Recipe(Strict):
             for name in names[: names.index(through) + 1]
         ]
         settings = self.model_dump(mode="json", exclude=set(AFTER_TRAINING), exclude_defaults=True)
+        # A label's words, and mostly whether it is a finding, can be mended without retraining.
+        lesions = self.augmentation.opacities or any(s.lesion_weight for s in self.stages.values())
+        learned = {"contains", "finding"} if lesions else {"contains"}
+        for name, meaning in settings.pop("label_schema", {}).items():
+            settings |= {f"{key} of {name}": meaning[key] for key in learned & meaning.keys()}
         return settings | {"stages": stages}
 
     def weight_settings(self, through: str | None = None) -> dict[str, object]:

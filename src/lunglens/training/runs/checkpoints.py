@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ class Validation(BaseModel):
     epoch: float
     seconds: float
     train_loss: float
-    figures: dict[str, float]
+    metrics: dict[str, float] = Field(validation_alias=AliasChoices("metrics", "figures"))
 
 
 class StageState(BaseModel):

@@ -13,8 +13,8 @@ from lunglens.training.runs.run_folder import CURVES, HISTORY
 def write_curves(history: Mapping[str, list[Validation]], out: Path) -> None:
     """Write history.csv and curves.png, with one row of plots for each stage."""
     table = pd.DataFrame(
-        {"stage": stage, **done.model_dump(exclude={"figures"})}
-        | {f"val_{name}": value for name, value in done.figures.items()}
+        {"stage": stage, **done.model_dump(exclude={"metrics"})}
+        | {f"val_{name}": value for name, value in done.metrics.items()}
         for stage, validations in history.items()
         for done in validations
     )

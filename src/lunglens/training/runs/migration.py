@@ -4,16 +4,18 @@ Such a run is held against all that it left behind: its split, its models' finge
 cached pixels. What none of these covers is recorded as unverified, and the card says so.
 """
 
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from lunglens.datasets.fingerprint import content_hashes, digest, read_fingerprints
+from lunglens.datasets import Example
+from lunglens.datasets.fingerprint import content_hashes, digest, pixel_hash, read_fingerprints
 from lunglens.datasets.splits import repeats
-from lunglens.preprocess import Grey
+from lunglens.geometry.placement import Placement
+from lunglens.preprocess import Grey, prepare, read_picture
 from lunglens.training.data.examples import Row, TrainingSet
+from lunglens.training.recipes.schema import Recipe
 from lunglens.training.runs import run_folder
 from lunglens.training.runs.run_folder import Record
 from lunglens.training.tasks.image_learner import ImageLearner
@@ -22,6 +24,7 @@ from lunglens.training.tasks.task import Learner
 
 UNVERIFIED = "unverified"  # only the record of a migrated run has this key
 OLD_CACHE = "[0-9a-f]" * 16
+LEAST_CORRELATION = 0.98  # of one film under two stretches; other films reached 0.84
 
 
 def migrated(record: Record | None, learner: Learner, out: Path) -> Record | None:
@@ -33,12 +36,15 @@ def migrated(record: Record | None, learner: Learner, out: Path) -> Record | Non
     changed = {"recipe": recipe, "data": None}
     if record["data"] != _by_name_and_size(data) or not _fits_split(data, rows):
         return changed
-    images, pixels = _fits_fingerprints(data, rows, out), _fits_cache(learner)
-    if False in (images, pixels):
-        return changed
+    if (images := _fits_fingerprints(data, rows, out)) is False:
+        return changed | {"why": "The files are not those that its model learned from."}
+    if (pixels := _fits_cache(learner)) is False:
+        why = "Its cached pixels differ: files have changed, or LungLens now reads them otherwise."
+        return changed | {"why": why}
+    has_lesions = data.boxes or any(example.mask for example in data.examples)
     unverified = {
         "images": not (images or pixels),
-        "masks or boxes": not pixels and (data.boxes or any(e.mask for e in data.examples)),
+        "masks or boxes": has_lesions and not pixels,
         "patients or sources": not rows,
         "parent or teacher": data.parents,
     }
@@ -107,19 +113,31 @@ def _fits_fingerprints(data: TrainingSet, rows: list[Row], out: Path) -> bool | 
 def _fits_cache(learner: Learner) -> bool | None:
     """A run that was stopped still holds the pixels that it learned from. None if it does not."""
     if isinstance(learner, ScanLearner):
-        scans = {
-            _hash(np.load(file)["pixels"]) for file in learner.cache.glob(f"scan-{OLD_CACHE}.npy")
-        }
-        if scans:
-            return all(_hash(np.load(stack.file)["pixels"]) in scans for stack in learner.stacks)
+        files = learner.cache.glob(f"scan-{OLD_CACHE}.npy")
+        old = {pixel_hash(np.load(file)["pixels"]) for file in files}
+        now = (pixel_hash(np.load(stack.file)["pixels"]) for stack in learner.stacks)
+        return old.issuperset(now) if old else None
     whole = [file for file in learner.cache.glob(f"{OLD_CACHE}.done") if all(file.read_bytes())]
     if not (whole and isinstance(learner, ImageLearner)):
         return None
     learner.prepare()
     arrays = (np.load(file.with_suffix(".npy"), mmap_mode="r") for file in whole)
-    alike = [array for array in arrays if array.shape == learner.layers.shape]
-    return any(all(map(np.array_equal, old, learner.layers)) for old in alike) if alike else None
+    fits = [
+        all(
+            np.array_equal(then, now) or _fits_uncropped(then[0], example, learner.recipe)
+            for then, now, example in zip(array, learner.layers, learner.data.examples, strict=True)
+        )
+        for array in arrays
+        if array.shape == learner.layers.shape
+    ]
+    return any(fits) if fits else None
 
 
-def _hash(pixels: Grey) -> bytes:
-    return hashlib.sha256(pixels.tobytes()).digest()
+def _fits_uncropped(cached: Grey, example: Example, recipe: Recipe) -> bool:
+    """Version 1 neither cropped an X-ray to its film, nor stretched it by the film alone."""
+    grey, _, film = read_picture(example.open(recipe.kind), recipe.preprocessing)
+    if not isinstance(film, Placement):
+        return False
+    whole = prepare(grey, recipe.preprocessing).pixels
+    pair = (film.cut(image).ravel() for image in (cached, whole))
+    return bool(np.corrcoef(*pair)[0, 1] >= LEAST_CORRELATION)

@@ -72,8 +72,9 @@ def claim(out: Path, recipe: Recipe, data: TrainingSet, earlier: Record | None) 
             record = earlier
         elif any((out / done).exists() for done in (MODEL, CHECKPOINTS, FOLDS)):
             what = "data, or from another parent or teacher" if same_settings else "settings"
+            why = f"{earlier['why']} " if same_settings and "why" in earlier else ""  # if migrated
             raise UsageError(
-                f"{out} holds a run with other {what} (see its {RUN_FILE}). "
+                f"{out} holds a run with other {what} (see its {RUN_FILE}). {why}"
                 "Repeat that command, on that data, to resume it, or give another --out."
             )
         else:

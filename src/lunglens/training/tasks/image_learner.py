@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from lunglens.datasets import finding_names
 from lunglens.decide.decision import decide
@@ -19,12 +18,13 @@ from lunglens.networks import export, onnx_graphs
 from lunglens.networks.image import ImageNetwork, load_image_network
 from lunglens.preprocess import Grey
 from lunglens.runtime.engine import CUDA_BATCH, Engine
+from lunglens.runtime.outputs import Floats
 from lunglens.system.progress import say, with_progress
 from lunglens.training.data.cache import prepared_images
 from lunglens.training.export.detector import add_detector
 from lunglens.training.recipes.schema import Export
 from lunglens.training.tasks.image_task import ImageTask
-from lunglens.training.tasks.task import Learner, Outputs, Task
+from lunglens.training.tasks.task import Learner, Task
 
 MOST_INT8_IMAGES = 2000  # enough to measure 99% to within half a point
 
@@ -32,7 +32,7 @@ MOST_INT8_IMAGES = 2000  # enough to measure 99% to within half a point
 class ImageLearner(Learner):
     layers: Grey
     network: ImageNetwork | None = None
-    outputs: list[str]  # what the network's head now stands for
+    classes: list[str]  # what the network's head now stands for
 
     def prepare(self) -> Grey:
         recipe = self.recipe
@@ -49,46 +49,41 @@ class ImageLearner(Learner):
         return self.layers[:, 0]
 
     def task(self, stage: str) -> Task:
-        settings = self.recipe.stages[stage]
-        outputs = self.labels
+        settings, classes = self.recipe.stages[stage], self.labels
         if settings.task == "findings":
             if not (named := finding_names(self.data.at(self.data.indices(stage)))):
                 raise DataError(f"the stage '{stage}' learns findings, but its data names none.")
-            outputs = settings.findings or named
-        network = self._with_head(outputs)
-        taught = self._teacher_logits(stage) if settings.task == "distil" else None
-        return ImageTask(
-            network, self.recipe, stage, self.data, self.layers, self.schema, outputs, taught
-        )
+            classes = settings.findings or named
+        task = ImageTask(self, stage, self._with_head(classes), self.layers, classes)
+        if settings.task == "distil":
+            task.targets["teacher"] = self._teacher_logits(stage)
+        return task
 
-    def _with_head(self, outputs: list[str]) -> ImageNetwork:
-        """Return the network with a head for these outputs; rows of the same name carry over."""
+    def _with_head(self, classes: list[str]) -> ImageNetwork:
+        """Return the network with a head for these classes; rows of the same name carry over."""
         recipe = self.recipe
         if self.network is None and recipe.start_from:
-            parent = open_model(recipe.start_from)
-            self.network, self.outputs = load_image_network(parent), parent.spec.labels
+            parent = self.data.parents[0]
+            self.network, self.classes = load_image_network(parent), parent.spec.labels
         elif self.network is None:
             size, pretrained = recipe.preprocessing.size, recipe.pretrained
             self.network = ImageNetwork(
-                recipe.architecture, size, len(outputs), pretrained=pretrained
+                recipe.architecture, size, len(classes), pretrained=pretrained
             )
-            self.outputs = outputs
-        if outputs != self.outputs:
+            self.classes = classes
+        if classes != self.classes:
             old = self.network.head.cpu()
-            self.network.new_head(len(outputs))
-            if shared := [name for name in outputs if name in self.outputs]:
-                self.network.head[:-1].load_state_dict(old[:-1].state_dict())
-                rows = [[names.index(name) for name in shared] for names in (outputs, self.outputs)]
-                with torch.no_grad():
-                    pairs = zip(
-                        self.network.head[-1].parameters(), old[-1].parameters(), strict=True
-                    )
-                    for new_part, old_part in pairs:
-                        new_part[rows[0]] = old_part[rows[1]]
-            self.outputs = outputs
+            self.network.new_head(len(classes))
+            if shared := [name for name in classes if name in self.classes]:
+                new = self.network.head
+                new[:-1].load_state_dict(old[:-1].state_dict())
+                rows, old_rows = (list(map(each.index, shared)) for each in (classes, self.classes))
+                for part, old_part in zip(new[-1].parameters(), old[-1].parameters(), strict=True):
+                    part.data[rows] = old_part.data[old_rows]
+            self.classes = classes
         return self.network
 
-    def _teacher_logits(self, stage: str) -> Outputs:
+    def _teacher_logits(self, stage: str) -> Floats:
         """Ask the teacher once about each training image, and keep its answers."""
         name = self.recipe.stages[stage].teacher
         if name is None:

@@ -1,7 +1,7 @@
 """A stage on single images: labels, findings or a teacher's answers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -15,13 +15,13 @@ from lunglens.labels.spelling import allowed_classes
 from lunglens.metrics import Flags
 from lunglens.networks.image import ImageNetwork
 from lunglens.preprocess import Grey, body_mask, resize
+from lunglens.runtime.outputs import Floats
 from lunglens.training.data.augment import augment
 from lunglens.training.data.examples import TrainingSet
-from lunglens.training.data.painting import paint_opacities
-from lunglens.training.data.sampling import draw_weights
-from lunglens.training.recipes.schema import Recipe
+from lunglens.training.data.synthetic_opacities import paint_opacities
+from lunglens.training.recipes.schema import Stage
 from lunglens.training.tasks import losses
-from lunglens.training.tasks.task import Batch, Outputs, Task
+from lunglens.training.tasks.task import Batch, Learner, Task
 from lunglens.training.tasks.validation import label_metrics
 
 # The last steps see whole images, as screening will.
@@ -31,41 +31,29 @@ LESION_PATCHES = 3  # are never dropped, or a small lesion would go and its labe
 
 class ImageTask(Task):
     def __init__(
-        self,
-        network: ImageNetwork,
-        recipe: Recipe,
-        name: str,
-        data: TrainingSet,
-        layers: Grey,
-        schema: LabelSchema,
-        outputs: list[str],
-        teacher_logits: Outputs | None = None,
+        self, learner: Learner, name: str, network: ImageNetwork, layers: Grey, classes: list[str]
     ) -> None:
-        """`layers` and `teacher_logits` run beside `data.examples`."""
-        super().__init__()
-        self.network, self.layers = network, layers
-        self.stage, self.augmentation = recipe.stages[name], recipe.augmentation
-        self.train_indices = data.indices(name, "train")
-        self.validation_indices = data.indices(name, "val")
-        parts = np.array([data.parts[index].weight for index in self.train_indices])
-        self.weights = draw_weights(data.at(self.train_indices), self.stage) * parts
-        self.targets = _targets(data, name, recipe, schema, outputs)
-        self.ill = schema.is_finding
+        """`layers` has a row for each example of the learner's data."""
+        super().__init__(learner, name)
+        recipe, data, schema = learner.recipe, learner.data, learner.schema
+        self.network, self.layers, self.augmentation = network, layers, recipe.augmentation
+        if self.stage.task == "findings":
+            self.targets = {"findings": losses.finding_targets(data.examples, classes, self.stage)}
+        else:
+            self.targets = _label_targets(data, name, self.stage, schema)
+        self.is_finding = schema.is_finding
         self.paints = self.augmentation.opacities and self.stage.task == "labels"
-        if self.paints and (recipe.kind != "ct-slice" or self.ill.all()):
-            raise UsageError("`opacities` is for a model of CT slices with a label for no finding.")
-        if teacher_logits is not None:
-            self.targets["teacher"] = teacher_logits
+        # A label such as non-covid is no finding, but a slice with an opacity may still have it.
+        is_ambiguous = allowed_classes("pneumonia", schema) - {*schema.findings}
+        if self.paints and (recipe.kind != "ct-slice" or self.is_finding.all() or is_ambiguous):
+            raise UsageError(
+                "`opacities` is for a model of CT slices that has the label normal, or one like it."
+            )
         self.lesion_head = None
         if self.stage.lesion_weight:
             width = network.encoder.backbone.num_features
             self.lesion_head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1))
             self.targets["lesions_known"] = _lesions_known(data, self.targets, schema)
-
-    def levels(self) -> Iterator[list[nn.Parameter]]:
-        yield from self.network.encoder.levels()
-        heads = [self.network.head, *([self.lesion_head] if self.lesion_head else [])]
-        yield [parameter for head in heads for parameter in head.parameters()]
 
     def batch(self, indices: Sequence[int], random: np.random.Generator | None) -> Batch:
         layers = self.layers[list(indices)]
@@ -83,9 +71,9 @@ class ImageTask(Task):
     ) -> None:
         """Give some of the slices that may be clear an opacity, of no cause in particular."""
         chosen = random.random(len(layers)) < self.augmentation.opacities
-        for row in np.flatnonzero(chosen & targets["truth"][:, ~self.ill].any(axis=1)):
+        for row in np.flatnonzero(chosen & targets["truth"][:, ~self.is_finding].any(axis=1)):
             if paint_opacities(layers[row], random):
-                targets["truth"][row], targets["held"][row] = self.ill, True
+                targets["truth"][row], targets["held"][row] = self.is_finding, True
                 targets["mislabelled"][row], targets["unlikely"][row] = 0, False
 
     def forward(self, batch: Batch, progress: float) -> Tensor:
@@ -110,12 +98,12 @@ class ImageTask(Task):
     def predict(self, batch: Batch) -> Tensor:
         return self.network(batch["layers"][:, 0])[0]
 
-    def measure(self, outputs: Outputs, indices: Sequence[int]) -> dict[str, float]:
+    def measure(self, logits: Floats, indices: Sequence[int]) -> dict[str, float]:
         targets = {name: torch.tensor(rows[list(indices)]) for name, rows in self.targets.items()}
-        figures = {"loss": float(self._loss(torch.tensor(outputs), targets, 0))}
+        metrics = {"loss": float(self._loss(torch.tensor(logits), targets, 0))}
         if "truth" in targets:
-            figures |= label_metrics(outputs, targets["truth"].numpy())
-        return figures
+            metrics |= label_metrics(logits, targets["truth"].numpy())
+        return metrics
 
     def _loss(self, logits: Tensor, targets: Batch, smoothing: float) -> Tensor:
         if self.stage.task == "findings":
@@ -147,14 +135,12 @@ class ImageTask(Task):
         return shares if kept is None else shares.gather(1, kept)
 
 
-def _targets(
-    data: TrainingSet, name: str, recipe: Recipe, schema: LabelSchema, outputs: list[str]
+def _label_targets(
+    data: TrainingSet, name: str, stage: Stage, schema: LabelSchema
 ) -> dict[str, np.ndarray]:
-    """Return what the loss needs, with a row for every example of every stage."""
-    stage, own = recipe.stages[name], data.indices(name)
-    if stage.task == "findings":
-        return {"findings": losses.finding_targets(data.examples, outputs, stage)}
-    truth = np.zeros((len(data.examples), len(outputs)), dtype=bool)
+    """Return what `label_loss` needs, with a row for every example of every stage."""
+    own, labels = data.indices(name), schema.names
+    truth = np.zeros((len(data.examples), len(labels)), dtype=bool)
     truth[own] = label_mask(data.at(own), schema)
     held = np.ones_like(truth)
     if stage.within_source:
@@ -164,9 +150,9 @@ def _targets(
     usual = np.zeros_like(truth)
     for index in own:
         if mostly := data.parts[index].mostly:
-            if (label := canonical_label(mostly)) not in outputs:
-                raise UsageError(f"mostly={mostly}: the labels are {', '.join(outputs)}.")
-            usual[index, outputs.index(label)] = True
+            if (label := canonical_label(mostly)) not in labels:
+                raise UsageError(f"mostly={mostly}: the labels are {', '.join(labels)}.")
+            usual[index, labels.index(label)] = True
     unlikely = truth & ~usual & (truth & usual).any(axis=1, keepdims=True)
     return {"truth": truth, "held": held, "mislabelled": mislabelled, "unlikely": unlikely}
 

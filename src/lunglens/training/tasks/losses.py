@@ -37,22 +37,22 @@ def label_loss(
 ) -> Tensor:
     """Cross-entropy of falling within the true classes, among those that the source holds.
 
-    Allowing for each label's chance of being wrong lets the network be sure on a noisy source.
+    Allowing for each label's probability of being wrong lets the network be sure on a noisy source.
     Otherwise it learns to recognise that source, and to doubt whatever resembles it. Likewise,
     with no class marked `unlikely`, it could answer a partial label with one kept for that source.
     """
-    chances = logits.masked_fill(~held, IMPOSSIBLE).log_softmax(dim=1)
-    credit = chances if unlikely is None else chances + unlikely * math.log(UNLIKELY_CREDIT)
+    log_p = logits.masked_fill(~held, IMPOSSIBLE).log_softmax(dim=1)
+    credit = log_p if unlikely is None else log_p + unlikely * math.log(UNLIKELY_CREDIT)
     right = credit.masked_fill(~truth, IMPOSSIBLE).logsumexp(dim=1)
     others = held & ~truth
-    wrong = chances.masked_fill(~others, IMPOSSIBLE).logsumexp(dim=1) * others.any(dim=1)
+    wrong = log_p.masked_fill(~others, IMPOSSIBLE).logsumexp(dim=1) * others.any(dim=1)
     if mislabelled is not None:
         right = torch.logaddexp(right + (1 - mislabelled).log(), wrong + mislabelled.log())
     return -right.lerp(wrong, smoothing).mean()
 
 
 def unheld_loss(logits: Tensor, held: Tensor, at_most: float) -> Tensor:
-    """The log-odds by which classes that a source does not hold pass a limit on their chance.
+    """The log-odds by which classes that a source does not hold pass a limit on their probability.
 
     A source of ill patients alone cannot show what is normal, only what is not surely normal.
     """

@@ -16,19 +16,21 @@ from lunglens.decide.scan_rules import forced_choice, pool, signed_rank_ruling
 from lunglens.errors import DataError, UsageError
 from lunglens.evaluation.predictions import Answer
 from lunglens.measure.slices import spread
-from lunglens.models.folder import WEIGHTS_FILE, ModelFolder, open_model
+from lunglens.models.folder import WEIGHTS_FILE, ModelFolder
 from lunglens.models.map_method import MapMethod
 from lunglens.models.spec import Quantisation
 from lunglens.networks import export, onnx_graphs
-from lunglens.networks.adleast import OUTPUTS, Adleast, FromFeatures
-from lunglens.networks.ccat import Ccat, SlicesGraph, WindowsGraph
+from lunglens.networks.adleast import Adleast
+from lunglens.networks.ccat import Ccat
+from lunglens.networks.export import Part
 from lunglens.preprocess import Grey
 from lunglens.runtime.engine import Engine
+from lunglens.runtime.outputs import Floats
 from lunglens.training.data.scans import Stack, prepared_scans
 from lunglens.training.recipes.schema import Export
 from lunglens.training.tasks.image_learner import MOST_INT8_IMAGES
 from lunglens.training.tasks.scan_tasks import SLICE_CHOICES, AdleastTask, CcatTask, ScanTask
-from lunglens.training.tasks.task import Learner, Outputs, Task
+from lunglens.training.tasks.task import Learner, Task
 
 Network = TypeVar("Network", bound=nn.Module)
 INT8_SLICES_PER_SCAN = 16
@@ -53,7 +55,7 @@ class ScanLearner(Learner, Generic[Network]):
         recipe = self.recipe
         network = self._new_network(pretrained=recipe.pretrained and not recipe.start_from)
         if recipe.start_from:
-            parent = open_model(recipe.start_from)
+            parent = self.data.parents[0]
             if parent.spec.labels != self.labels:
                 raise UsageError(
                     f"{parent.spec.name} has the labels {', '.join(parent.spec.labels)}; "
@@ -69,9 +71,7 @@ class ScanLearner(Learner, Generic[Network]):
         return np.concatenate([s.pixels(np.array([len(s.depths) // 2])) for s in self.stacks])
 
     def task(self, stage: str) -> Task:
-        task = self.task_class(self.recipe, stage, self.data, self.stacks, self.schema)
-        task.network = self.network
-        return task
+        return self.task_class(self, stage, self.network, self.stacks)
 
     def export(self, folder: Path, settings: Export) -> dict[str, Any]:
         onnx_graphs.save_weights(self.network.cpu().eval(), folder, settings.store)
@@ -90,26 +90,24 @@ class AdleastLearner(ScanLearner[Adleast]):
     def _new_network(self, *, pretrained: bool) -> Adleast:
         if len(self.labels) != 2:
             raise DataError(
-                f"ADLeaST tells two labels apart, not {', '.join(self.labels)}. "
+                f"ADLeaST takes two labels, not {', '.join(self.labels)}. "
                 """Name the two, as in --set 'labels=["non-covid", "covid"]'."""
             )
-        size, clear = self.recipe.preprocessing.size, int(self.schema.clear_columns[1])
-        return Adleast(self.recipe.architecture, size, clear, pretrained=pretrained)
+        size = self.recipe.preprocessing.size
+        return Adleast(self.recipe.architecture, size, self.labels, pretrained=pretrained)
 
     def _export_graphs(self, folder: Path, settings: Export) -> dict[str, Any]:
-        int8_too = settings.int8 and bool(self.held_out)
-        size = self.recipe.preprocessing.size
-        export.export_scores(self.network, size, folder, outputs=OUTPUTS, int8_too=int8_too)
-        if settings.maps:
-            features = {"features": torch.zeros(2, self.network.head.in_features)}
-            head = onnx_graphs.trace(FromFeatures(self.network), features, ["logits"])
-            onnx_graphs.save_graph(head, folder, "head")
+        network, int8 = self.network, settings.int8 and bool(self.held_out)
+        export.export_scores(network, self.recipe.preprocessing.size, folder, int8_too=int8)
+        if settings.maps:  # the head alone tells an Eigen-CAM's sign
+            features = torch.zeros(2, network.head.in_features)
+            export.export_part(Part(network, "head"), folder, "head", features=features)
         return {}
 
-    def answers(self, outputs: Outputs, indices: Sequence[int]) -> list[Answer]:
+    def answers(self, logits: Floats, indices: Sequence[int]) -> list[Answer]:
         rule, answers = self.recipe.scan, []
-        for logits, index in zip(outputs, indices, strict=True):
-            pooled = pool(logits[self.stacks[index].chosen(rule)], self.schema, rule)
+        for rows, index in zip(logits, indices, strict=True):
+            pooled = pool(rows[self.stacks[index].chosen(rule)], self.schema, rule)
             ruling = signed_rank_ruling(pooled, self.schema, Calibration(), rule)
             answers.append(
                 self._answer(pooled.logits, ruling or forced_choice(pooled.logits, self.schema))
@@ -135,20 +133,17 @@ class CcatLearner(ScanLearner[Ccat]):
 
     def _new_network(self, *, pretrained: bool) -> Ccat:
         recipe = self.recipe
-        shape = (recipe.start_from and open_model(recipe.start_from).spec.ccat) or recipe.ccat
-        size, outputs = recipe.preprocessing.size, len(self.labels)
-        return Ccat(recipe.architecture, shape, size, outputs, pretrained=pretrained)
+        shape = (recipe.start_from and self.data.parents[0].spec.ccat) or recipe.ccat
+        size, classes = recipe.preprocessing.size, len(self.labels)
+        return Ccat(recipe.architecture, shape, size, classes, pretrained=pretrained)
 
     def _export_graphs(self, folder: Path, settings: Export) -> dict[str, Any]:
-        network, size = self.network, self.recipe.preprocessing.size
-        export.export_scores(
-            SlicesGraph(network), size, folder, outputs=("vector", "tokens", "grid")
-        )
-        vectors = {"vectors": torch.zeros(2, network.shape.window, network.slices.width)}
-        windows = onnx_graphs.trace(WindowsGraph(network), vectors, ["logits", "slice_logits"])
-        onnx_graphs.save_graph(windows, folder, "windows")
+        network = self.network
+        export.export_scores(Part(network, "slices"), self.recipe.preprocessing.size, folder)
+        vectors = torch.zeros(2, network.shape.window, network.slices.width)
+        export.export_part(Part(network, "windows"), folder, "windows", vectors=vectors)
         return {"ccat": network.shape}
 
-    def answers(self, outputs: Outputs, indices: Sequence[int]) -> list[Answer]:
-        logits = outputs[:, SLICE_CHOICES.index(self.recipe.scan.slices)]
+    def answers(self, logits: Floats, indices: Sequence[int]) -> list[Answer]:
+        logits = logits[:, SLICE_CHOICES.index(self.recipe.scan.slices)]
         return [self._answer(row, forced_choice(row, self.schema)) for row in logits]

@@ -1,8 +1,8 @@
 """The stages of ADLeaST and CCAT: their batches, losses and outputs."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import get_args
+from collections.abc import Sequence
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -12,18 +12,14 @@ from torch.nn import functional
 from lunglens.datasets import label_mask
 from lunglens.decide.scan_rules import ScanRule
 from lunglens.errors import DataError
-from lunglens.labels import LabelSchema
 from lunglens.measure.slices import Indices, every_window, spread
 from lunglens.networks.adleast import Adleast, distribution_loss
 from lunglens.networks.ccat import Ccat
-from lunglens.networks.image import Encoder
+from lunglens.runtime.outputs import Floats
 from lunglens.training.data.augment import augment
-from lunglens.training.data.examples import TrainingSet
-from lunglens.training.data.sampling import draw_weights
 from lunglens.training.data.scans import Stack
-from lunglens.training.recipes.schema import Recipe
 from lunglens.training.tasks import losses
-from lunglens.training.tasks.task import Batch, Outputs, Task
+from lunglens.training.tasks.task import Batch, Learner, Task
 from lunglens.training.tasks.validation import label_metrics
 
 SLICES_AT_ONCE = 32
@@ -34,33 +30,21 @@ SLICE_CHOICES = get_args(ScanRule.model_fields["slices"].annotation)
 class ScanTask(Task):
     """`predict` gives each scan's logits and, once finished, all that any rule could ask for."""
 
-    def __init__(
-        self, recipe: Recipe, name: str, data: TrainingSet, stacks: list[Stack], schema: LabelSchema
-    ) -> None:
-        super().__init__()
-        self.recipe, self.stage, self.stacks = recipe, recipe.stages[name], stacks
-        settings = recipe.scan_training
+    def __init__(self, learner: Learner, name: str, network: Any, stacks: list[Stack]) -> None:
+        super().__init__(learner, name)
+        self.network, self.stacks = network, stacks
+        settings = self.recipe.scan_training
         self.rule = ScanRule(slices=settings.training_slices, fraction=settings.training_fraction)
-        self.train_indices = data.indices(name, "train")
-        self.validation_indices = data.indices(name, "val")
-        parts = np.array([data.parts[index].weight for index in self.train_indices])
-        self.truth = label_mask(data.examples, schema)
-        self.weights = draw_weights(data.at(self.train_indices), self.stage) * parts
+        self.truth = label_mask(learner.data.examples, learner.schema)
         if self.train_indices and (absent := ~self.truth[self.train_indices].any(axis=0)).any():
-            raise DataError(f"no scan to train on has the label {schema.names[absent.argmax()]}.")
+            raise DataError(f"no scan to train on has the label {learner.labels[absent.argmax()]}.")
 
     @abstractmethod
     def _drawn(self, stack: Stack, random: np.random.Generator) -> Indices:
         """Return the slices of one scan that a training step sees."""
 
     @abstractmethod
-    def _outputs(self, stack: Stack) -> Tensor: ...
-
-    def levels(self) -> Iterator[list[nn.Parameter]]:
-        (encoder,) = (module for module in self.modules() if isinstance(module, Encoder))
-        yield from encoder.levels()
-        below = set(encoder.parameters())
-        yield [parameter for parameter in self.parameters() if parameter not in below]
+    def _logits(self, stack: Stack) -> Tensor: ...
 
     def batch(self, indices: Sequence[int], random: np.random.Generator | None) -> Batch:
         if random is None:  # whole scans are read one at a time, in `predict`
@@ -70,12 +54,12 @@ class ScanTask(Task):
         return {"pixels": torch.tensor(pixels), "truth": torch.tensor(self.truth[list(indices)])}
 
     def predict(self, batch: Batch) -> Tensor:
-        return torch.stack([self._outputs(self.stacks[i]).float() for i in batch["scans"].tolist()])
+        return torch.stack([self._logits(self.stacks[i]).float() for i in batch["scans"].tolist()])
 
-    def measure(self, outputs: Outputs, indices: Sequence[int]) -> dict[str, float]:
+    def measure(self, logits: Floats, indices: Sequence[int]) -> dict[str, float]:
         truth = self.truth[list(indices)]
-        loss = self._loss(torch.tensor(outputs), torch.tensor(truth), training=False)
-        return {"loss": float(loss), **label_metrics(outputs, truth)}
+        loss = self._loss(torch.tensor(logits), torch.tensor(truth), training=False)
+        return {"loss": float(loss), **label_metrics(logits, truth)}
 
     def _loss(self, logits: Tensor, truth: Tensor, *, training: bool) -> Tensor:
         smoothing = self.stage.label_smoothing * training
@@ -103,8 +87,8 @@ class AdleastTask(ScanTask):
             counts = len(indices) // 2, len(indices) - len(indices) // 2
             indices = [
                 index
-                for chances, count in zip(sides * self.weights, counts, strict=True)
-                for index in random.choice(scans, count, p=chances / chances.sum())
+                for weights, count in zip(sides * self.weights, counts, strict=True)
+                for index in random.choice(scans, count, p=weights / weights.sum())
             ]
         return super().batch(indices, random)
 
@@ -120,13 +104,13 @@ class AdleastTask(ScanTask):
         return self._loss(logits, truth, training=True)
 
     def _loss(self, logits: Tensor, truth: Tensor, *, training: bool) -> Tensor:
-        settings, clear = self.recipe.scan_training, self.network.clear
+        settings, negative = self.recipe.scan_training, self.network.head.negative
         if settings.loss == "cross-entropy":
             return super()._loss(logits, truth, training=training)
-        scores = 2 * logits[:, 1 - clear].float()
-        return distribution_loss(scores, ~truth[:, clear], settings.target_sd * training)
+        scores = 2 * logits[:, 1 - negative].float()
+        return distribution_loss(scores, ~truth[:, negative], settings.target_sd * training)
 
-    def _outputs(self, stack: Stack) -> Tensor:
+    def _logits(self, stack: Stack) -> Tensor:
         if not self.finished:
             chosen = np.unique(spread(stack.chosen(self.rule), MOST_VALIDATED_SLICES))
             return self._through(self.network, stack, chosen).mean(dim=0)
@@ -155,12 +139,14 @@ class CcatTask(ScanTask):
         ]
         return self._loss(self.network(torch.stack(crops)), batch["truth"], training=True)
 
-    def _outputs(self, stack: Stack) -> Tensor:
+    def _logits(self, stack: Stack) -> Tensor:
         if not self.finished:
-            return self._logits(stack, self.rule)
-        return torch.stack([self._logits(stack, ScanRule(slices=each)) for each in SLICE_CHOICES])
+            return self._mean_logits(stack, self.rule)
+        return torch.stack(
+            [self._mean_logits(stack, ScanRule(slices=each)) for each in SLICE_CHOICES]
+        )
 
-    def _logits(self, stack: Stack, rule: ScanRule) -> Tensor:
+    def _mean_logits(self, stack: Stack, rule: ScanRule) -> Tensor:
         windows = stack.windows(rule, self.network.shape.window)
         indices, windows = np.unique(windows, return_inverse=True)
         vectors = self._through(self.network.slices, stack, indices)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lunglens.decide.calibration import Calibration
@@ -16,25 +16,35 @@ from lunglens.labels import LabelSchema
 from lunglens.models.folder import ModelFolder
 from lunglens.models.map_method import MapMethod
 from lunglens.models.spec import OodRecord, Quantisation
+from lunglens.networks.image import Encoder
 from lunglens.preprocess import Grey
+from lunglens.runtime.outputs import Floats
 from lunglens.training.data.examples import TrainingSet
+from lunglens.training.data.sampling import draw_weights
 from lunglens.training.recipes.schema import Export, Recipe
 
 Batch: TypeAlias = dict[str, Tensor]
-Outputs: TypeAlias = NDArray[np.float32]
 
 
 class Task(nn.Module, ABC):
     """One stage's network, examples and loss. Indices are positions in the TrainingSet."""
 
-    train_indices: Sequence[int]
-    validation_indices: Sequence[int]
-    weights: NDArray[np.float64]  # how often each of `train_indices` is drawn
-    finished = False  # once it is, `predict` gives the outputs that `Learner.answers` takes
+    finished = False  # once it is, `predict` gives the logits that `Learner.answers` takes
 
-    @abstractmethod
+    def __init__(self, learner: "Learner", name: str) -> None:
+        super().__init__()
+        data, self.recipe, self.stage = learner.data, learner.recipe, learner.recipe.stages[name]
+        self.train_indices = data.indices(name, "train")
+        self.validation_indices = data.indices(name, "val")
+        parts = [data.parts[index].weight for index in self.train_indices]
+        self.weights = draw_weights(data.at(self.train_indices), self.stage) * parts
+
     def levels(self) -> Iterator[list[nn.Parameter]]:
-        """Yield all parameters from the bottom up: the embedding, each block, then the head."""
+        """Yield all parameters from the bottom up: the embedding, each block, then the heads."""
+        (encoder,) = (module for module in self.modules() if isinstance(module, Encoder))
+        yield from encoder.levels()
+        below = set(encoder.parameters())
+        yield [parameter for parameter in self.parameters() if parameter not in below]
 
     @abstractmethod
     def batch(self, indices: Sequence[int], random: np.random.Generator | None) -> Batch:
@@ -46,11 +56,11 @@ class Task(nn.Module, ABC):
 
     @abstractmethod
     def predict(self, batch: Batch) -> Tensor:
-        """Return one row of outputs for each example."""
+        """Return the logits of each example."""
 
     @abstractmethod
-    def measure(self, outputs: Outputs, indices: Sequence[int]) -> dict[str, float]:
-        """Return `loss` and any other figures of these outputs."""
+    def measure(self, logits: Floats, indices: Sequence[int]) -> dict[str, float]:
+        """Return `loss` and any other metrics of these logits."""
 
 
 class Learner(ABC):
@@ -61,7 +71,7 @@ class Learner(ABC):
         self.schema, self.labels = schema, schema.names
 
     @abstractmethod
-    def prepare(self) -> Grey | None:
+    def prepare(self) -> Grey:
         """Decode the examples into the cache, and return one image of each for the leak check."""
 
     @abstractmethod
@@ -72,15 +82,15 @@ class Learner(ABC):
     def export(self, folder: Path, settings: Export) -> dict[str, Any]:
         """Write the weights and graphs, and return the fields of model.json that describe them."""
 
-    def answers(self, outputs: Outputs, indices: Sequence[int]) -> list[Answer]:
-        """Return the forced choice for each row of the last stage's outputs."""
-        return [self._answer(row) for row in outputs]
+    def answers(self, logits: Floats, indices: Sequence[int]) -> list[Answer]:
+        """Return the forced choice for each row of the last stage's logits."""
+        return [self._answer(row) for row in logits]
 
-    def _answer(self, logits: NDArray[Any], ruling: Ruling | None = None) -> Answer:
+    def _answer(self, logits: ArrayLike, ruling: Ruling | None = None) -> Answer:
         return Answer.of(decide(logits, self.schema, Calibration(), ruling=ruling), logits)
 
     def fit_detector(self, folder: Path) -> OodRecord | None:
-        """Write what refuses unlike images. Scan models have none: they look for lungs."""
+        """Write the OOD detector. Scan models have none: they look for lungs."""
         return None
 
     def map_order(self, model: ModelFolder, indices: Sequence[int]) -> list[MapMethod]:

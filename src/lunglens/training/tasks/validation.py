@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from lunglens import metrics
 from lunglens.decide.calibration import softmax
-from lunglens.training.tasks.task import Outputs
+from lunglens.runtime.outputs import Floats
 
 
-def label_metrics(logits: Outputs, truth: NDArray[np.bool_]) -> dict[str, float]:
+def label_metrics(logits: Floats, truth: NDArray[np.bool_]) -> dict[str, float]:
     """Return accuracy, macro F1 and the mean AUROC of each class against the rest."""
     once = np.ones((1, len(truth)))
     predicted, probabilities = logits.argmax(axis=1), softmax(logits.astype(np.float64))

@@ -18,9 +18,7 @@ def make_optimiser(task: Task, stage: Stage) -> torch.optim.Optimizer:
     if stage.freeze == "backbone":
         frozen = len(levels) - 1
     elif 0 <= stage.freeze < len(levels) - 1:
-        frozen = (
-            stage.freeze + 1 if stage.freeze else 0
-        )  # the embedding freezes with the first block
+        frozen = stage.freeze and stage.freeze + 1  # the embedding freezes with the first block
     else:
         raise UsageError(f"freeze={stage.freeze}: this network has fewer blocks than that.")
     groups = []

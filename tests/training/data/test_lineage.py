@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 from lunglens.datasets import load_dataset, write_manifest
 from lunglens.datasets.fingerprint import overlap
@@ -46,6 +47,19 @@ def test_adapting_calibrates_and_tests_only_on_patients_new_to_the_parent(learne
     used = load_dataset(tmp_path / "run/split.csv").examples
     assert [e.path for e in used if e.split == "test"] == [e.path for e in new[20:]]
     assert sum(e.split == "train" for e in used) == len(given["train"])
+
+
+def test_a_converted_copy_of_a_parents_image_is_known_by_its_pixels(learned, parts, tmp_path):
+    seen, new = parts
+    copies = []
+    for number, example in enumerate(seen[:12]):
+        Image.open(example.path).save(path := tmp_path / f"{number}.{('bmp', 'tif')[number % 2]}")
+        copies.append(replace(example, path=path, patient=f"anonymous {number}"))
+    rows = [replace(e, split="train") for e in new[:20]]
+    rows += [replace(e, split="test") for e in copies + new[20:]]
+    recipe = load_recipe("adapt", BRIEF, {"start_from": str(learned)})
+    data = fit(recipe, manifest(rows, tmp_path), tmp_path / "run").learner.data
+    assert [e.path for e in data.at(data.unseen("test"))] == [e.path for e in new[20:]]
 
 
 def test_the_teacher_of_an_earlier_stage_counts_and_is_passed_on(learned, parts, tmp_path):

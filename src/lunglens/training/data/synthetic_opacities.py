@@ -1,6 +1,6 @@
-"""Made-up opacities, painted into CT slices that had none.
+"""Synthetic opacities, painted into CT slices that had none.
 
-A few labelled patients are quicker told apart by their build than by their lesions. The same slice
+A network learns the build of a few labelled patients sooner than their lesions. The same slice
 with and without an opacity leaves the network nothing else to go by.
 """
 
@@ -28,8 +28,8 @@ def paint_opacities(layers: Grey, random: np.random.Generator) -> bool:
         return False
     air, trunk = (resize(mask.astype(np.uint8), size, size) for mask in masks)
     # Pneumonia favours the back of the lungs, which is also away from gas in the gut.
-    chances = (air * np.linspace(0.1, 1, size)[:, None]).ravel()
-    centres = random.choice(chances.size, random.geometric(0.5), p=chances / chances.sum())
+    weights = (air * np.linspace(0.1, 1, size)[:, None]).ravel()
+    centres = random.choice(weights.size, random.geometric(0.5), p=weights / weights.sum())
     density = np.zeros(grey.shape, np.float32)
     for centre in centres[:MOST_OPACITIES].tolist():
         density = np.maximum(density, _opacity(divmod(centre, size), size, random))

@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 from lunglens.datasets import Example, load_dataset, write_manifest
 from lunglens.datasets.fingerprint import write_fingerprint
 from lunglens.errors import UsageError
-from lunglens.preprocess import Preprocessing
+from lunglens.labels import propose_schema
+from lunglens.preprocess import Preprocessing, resize
 from lunglens.training.data.cache import prepared_images
 from lunglens.training.data.examples import TrainingSet
 from lunglens.training.data.scans import prepared_scans
@@ -21,10 +22,11 @@ from lunglens.training.recipes.loading import load_recipe
 from lunglens.training.run import fit, train
 from lunglens.training.runs import migration
 from lunglens.training.runs.run_folder import FORMAT_VERSION
+from lunglens.training.tasks.image_learner import ImageLearner
 from lunglens.training.tasks.scan_learners import CcatLearner
 from tests import phantoms
 
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 SPLITS = ["train"] * 16 + ["val"] * 4 + ["calibration"] * 4
 
 
@@ -118,13 +120,33 @@ def test_version_1_is_held_against_what_it_left_and_owns_up_to_the_rest(
         resume()
 
 
+def test_a_version_1_run_resumes_though_its_films_are_now_cropped(tmp_path):
+    def write_framed(seed):
+        film = phantoms.xray((256, 256), seed=seed, lesion=phantoms.LESION if seed else None)
+        phantoms.write_picture(path, framed := np.pad(film[:: -1 if seed else 1], 80))
+        return framed
+
+    def fits():
+        data = TrainingSet(examples=[Example(path=path)])
+        schema = propose_schema(["normal", "pneumonia"])
+        return migration._fits_cache(ImageLearner(recipe, data, schema, tmp_path))
+
+    path, recipe = tmp_path / "framed.bmp", load_recipe("xvitcos", {"size": 96})
+    uncropped = resize(write_framed(0), 96, 96)
+    np.save(tmp_path / "0123456789abcdef.npy", uncropped[None, None])
+    (tmp_path / "0123456789abcdef.done").write_bytes(bytes([1]))
+    assert fits() is True
+    write_framed(1)
+    assert fits() is False
+
+
 def test_a_stopped_version_1_run_on_scans_is_held_against_its_cached_slices(tmp_path):
     def write_scan(seed):
         return phantoms.write_slice_pictures(tmp_path / "scan", phantoms.ct(6, 48, seed=seed))
 
     def fits():
         data = TrainingSet(examples=[Example(path=tmp_path / "scan")])
-        return migration._fits_cache(CcatLearner(recipe, data, [], tmp_path))
+        return migration._fits_cache(CcatLearner(recipe, data, propose_schema([]), tmp_path))
 
     recipe = load_recipe("ccat", {"size": 32})
     (stack,) = prepared_scans(tmp_path, [Example(path=write_scan(0))], recipe.preprocessing)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lunglens.errors import UsageError
-from lunglens.training.data.painting import paint_opacities
+from lunglens.training.data.synthetic_opacities import paint_opacities
 from lunglens.training.recipes.loading import load_recipe
 from lunglens.training.run import fit
 from tests import phantoms

@@ -89,8 +89,8 @@ def test_the_xray_recipe_learns_findings_and_then_three_classes(tmp_path):
     tested = data.at(scores.indices)
     assert {e.label for e in tested} == {"normal", "pneumonia", "covid"}
     assert all("test" in e.path.relative_to(tmp_path).parts for e in tested)
-    assert scores.outputs.shape == (9, 3)
-    assert np.isfinite(scores.outputs).all()
+    assert scores.logits.shape == (9, 3)
+    assert np.isfinite(scores.logits).all()
 
 
 def test_the_ct_recipe_keeps_the_given_splits_and_boxes(tmp_path):
@@ -104,5 +104,5 @@ def test_the_ct_recipe_keeps_the_given_splits_and_boxes(tmp_path):
     assert len(data.indices("target", "val")) == len(data.indices("target", "calibration")) == 6
     scores = trained.scores("test")
     assert {e.patient for e in data.at(scores.indices)} == {"Normal_15", "CP_16", "NCP_17"}
-    assert scores.outputs.shape == (6, 3)
-    assert np.isfinite(scores.outputs).all()
+    assert scores.logits.shape == (6, 3)
+    assert np.isfinite(scores.logits).all()

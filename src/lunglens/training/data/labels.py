@@ -1,0 +1,57 @@
+"""A new model's label schema: from its recipe, else from its parents, else from spelling."""
+
+from typing import Any
+
+from lunglens.datasets import label_mask
+from lunglens.errors import DataError, UsageError
+from lunglens.labels import LabelSchema, canonical_label, class_names, propose_schema
+from lunglens.training.data.examples import TrainingSet
+from lunglens.training.recipes.schema import LabelMeaning, Recipe
+
+Stated = dict[str, dict[str, Any]]  # by label, the fields that do not follow from its spelling
+
+
+def label_schema(recipe: Recipe, data: TrainingSet) -> LabelSchema:
+    """Return the model's labels, having checked that every labelled example fits them."""
+    own = {
+        canonical_label(name): each.model_dump(exclude_none=True)
+        for name, each in recipe.label_schema.items()
+    }
+    stated: Stated = {}
+    for source in (*(_stated_in(each.spec.label_schema) for each in reversed(data.parents)), own):
+        stated |= {name: stated.get(name, {}) | fields for name, fields in source.items()}
+    found = class_names(each.label for each in data.at(data.indices(data.target)))
+    narrower = {
+        canonical_label(n) for name in found for n in stated.get(name, {}).get("contains", ())
+    }
+    labels = list(map(canonical_label, recipe.labels)) or [n for n in found if n not in narrower]
+    if len(labels) < 2:
+        raise DataError(f"a model needs two labels or more; the data has {len(labels)}.")
+    if unknown := sorted(set(own) - set(labels)):
+        raise UsageError(f"label_schema names {unknown[0]}; the labels are {', '.join(labels)}.")
+    schema = propose_schema(labels, stated)
+    for name, stage in recipe.active_stages.items():
+        if stage.task != "findings":
+            label_mask(data.at(data.indices(name)), schema)
+    return schema
+
+
+def describe_findings(schema: LabelSchema) -> str:
+    if clear := [name for name in schema.names if name not in schema.findings]:
+        return f"Findings: {', '.join(schema.findings) or 'none'}. No finding: {', '.join(clear)}."
+    return (
+        "Every label counts as a finding, so the model will clear no study. If one is not, say so: "
+        "--set label_schema.LABEL.finding=false"
+    )
+
+
+def _stated_in(schema: LabelSchema) -> Stated:
+    """Recover what a model's recipe stated. The rest is proposed anew, as labels may differ."""
+    stated: Stated = {canonical_label(name): {} for name in schema.names}
+    for field in LabelMeaning.model_fields:
+        # The words for no finding follow from those for the findings, so these go first.
+        for index, label in sorted(enumerate(schema.labels), key=lambda pair: not pair[1].finding):
+            proposed = propose_schema(schema.names, stated).labels[index]
+            if (value := getattr(label, field)) != getattr(proposed, field):
+                stated[canonical_label(label.name)][field] = value
+    return stated
