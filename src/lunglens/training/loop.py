@@ -15,7 +15,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from lunglens.errors import DataError, UsageError
-from lunglens.runtime.logits import Floats
+from lunglens.runtime.outputs import Floats
 from lunglens.system.progress import say, with_progress
 from lunglens.training.data.sampling import Sampler
 from lunglens.training.optimiser import learning_rate, make_optimiser, training_mode

@@ -16,7 +16,7 @@ from lunglens.evaluation.predictions import Predictions
 from lunglens.labels import LabelSchema
 from lunglens.models.folder import ModelFolder
 from lunglens.models.map_method import MapMethod
-from lunglens.runtime.logits import Floats
+from lunglens.runtime.outputs import Floats
 from lunglens.system.progress import say
 from lunglens.training.data.examples import Row, TrainingSet, assign_splits, gather, of_source
 from lunglens.training.data.labels import describe_findings, label_schema

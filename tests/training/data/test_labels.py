@@ -6,7 +6,7 @@ import pytest
 
 import lunglens
 from lunglens.datasets import Example
-from lunglens.errors import UsageError
+from lunglens.errors import DataError, UsageError
 from lunglens.labels import propose_schema
 from lunglens.models.folder import open_model
 from lunglens.training.data.examples import TrainingSet
@@ -20,7 +20,7 @@ from tests.training.planted import SMALL, lesion_of, write_data
 ZERO_ONE = {"0": {"finding": False}, "1": {"words": "silicosis"}}
 
 
-def schema_of(labels, parent=None, **settings):
+def schema_of(labels, parent=None, /, **settings):
     examples = [Example(path=label, label=label) for label in labels]
     data = TrainingSet(examples=examples, stages=["target"] * len(labels))
     if parent:
@@ -92,6 +92,11 @@ def test_what_a_parent_took_from_spelling_is_proposed_anew():
 def test_a_label_that_another_contains_is_no_class_of_its_own():
     stated = {"TB": {"contains": ["Miliary TB"]}}
     assert schema_of(["normal", "tb", "miliary tb"], label_schema=stated).names == ["normal", "tb"]
+
+
+def test_a_model_that_would_clear_every_study_is_not_trained():
+    with pytest.raises(DataError, match="would clear every study"):
+        schema_of(["no effusion", "no fibrosis"])
 
 
 def test_a_schema_that_cannot_apply_is_wrong_usage():

@@ -30,6 +30,11 @@ def label_schema(recipe: Recipe, data: TrainingSet) -> LabelSchema:
     if unknown := sorted(set(own) - set(labels)):
         raise UsageError(f"label_schema names {unknown[0]}; the labels are {', '.join(labels)}.")
     schema = propose_schema(labels, stated)
+    if not schema.findings:
+        raise DataError(
+            f"none of the labels {', '.join(labels)} is a finding, so the model would clear every "
+            "study. Say which is: --set label_schema.LABEL.finding=true"
+        )
     for name, stage in recipe.active_stages.items():
         if stage.task != "findings":
             label_mask(data.at(data.indices(name)), schema)
@@ -38,7 +43,7 @@ def label_schema(recipe: Recipe, data: TrainingSet) -> LabelSchema:
 
 def describe_findings(schema: LabelSchema) -> str:
     if clear := [name for name in schema.names if name not in schema.findings]:
-        return f"Findings: {', '.join(schema.findings) or 'none'}. No finding: {', '.join(clear)}."
+        return f"Findings: {', '.join(schema.findings)}. No finding: {', '.join(clear)}."
     return (
         "Every label counts as a finding, so the model will clear no study. If one is not, say so: "
         "--set label_schema.LABEL.finding=false"
