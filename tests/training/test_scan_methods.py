@@ -112,7 +112,8 @@ def test_it_learns_a_planted_lesion_and_its_map_finds_it(runs, method):
     assert [result.most_likely for result in results] == ["non-covid", "covid"] * 8
     for number, result in list(enumerate(results, 100))[1::2]:
         scores = {each.index: each.score for each in result.slices}
-        view = max(result.evidence.views, key=lambda each: scores[each.slice_index])
+        views = {each.slice_index: each for each in result.evidence.views}
+        view = views[max(scores, key=scores.get)]
         assert 3 <= view.slice_index <= 10
         grid, (left, top, right, bottom) = view.maps["covid"], view.region
         peak = (np.array(np.unravel_index(grid.argmax(), grid.shape)) + 0.5) / grid.shape
@@ -154,11 +155,9 @@ def test_stored_adleast_weights_keep_the_sign_that_they_were_trained_with(labels
 
 def test_adleast_is_not_flipped_by_training_on_under_another_schema(runs, scans, tmp_path):
     stated = {"non-covid": {"finding": True}, "covid": {"finding": False}}
-    settings = {
-        key: ADLEAST[key] for key in ADLEAST.keys() - {"backbone", "backbone_options", "size"}
-    }
-    settings |= {"start_from": str(runs / "adleast"), "label_schema": stated, "epochs": 0.1}
-    recipe = load_recipe("adapt", settings, {"learning_rate": 1e-9, "patch_drop": 0, "maps": []})
+    settings = {"start_from": str(runs / "adleast"), "labels": list(stated), "label_schema": stated}
+    brief = {"epochs": 0.1, "learning_rate": 1e-9, "batch_size": 8, "precision": "32-true"}
+    recipe = load_recipe("adapt", settings, brief, {"freeze": "backbone"})
     trained = run.fit(recipe, scans / "split.csv", tmp_path)
     ill = torch.tensor(phantoms.lung_window(scan(101))[5:9])
     assert trained.task.network.eval()(ill)[0].argmax(dim=1).tolist() == [1] * 4

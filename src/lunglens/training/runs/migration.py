@@ -139,5 +139,5 @@ def _fits_uncropped(cached: Grey, example: Example, recipe: Recipe) -> bool:
     if not isinstance(film, Placement):
         return False
     whole = prepare(grey, recipe.preprocessing).pixels
-    pair = (film.cut(image).ravel() for image in (cached, whole))
-    return bool(np.corrcoef(*pair)[0, 1] >= LEAST_CORRELATION)
+    correlation = np.corrcoef(film.cut(cached).ravel(), film.cut(whole).ravel())[0, 1]
+    return bool(correlation >= LEAST_CORRELATION)

@@ -30,6 +30,8 @@ LESION_PATCHES = 3  # are never dropped, or a small lesion would go and its labe
 
 
 class ImageTask(Task):
+    targets: dict[str, np.ndarray]  # what the losses need, with a row for each example
+
     def __init__(
         self, learner: Learner, name: str, network: ImageNetwork, layers: Grey, classes: list[str]
     ) -> None:
