@@ -31,10 +31,11 @@ class Box(NamedTuple):
 class Decoded(NamedTuple):
     """An image in the form that was quickest to get, and perhaps smaller than its file has it."""
 
-    values: Pixels  # of each pixel or, if there are codes, of each code
+    values: Pixels  # of each pixel or, as a lookup table, of each stored value
     full_shape: tuple[int, int]
-    codes: "NDArray[np.unsignedinteger] | None" = None  # of each pixel
+    stored: "NDArray[np.unsignedinteger] | None" = None  # of each pixel
     film: "Placement | None" = None  # of an X-ray that does not fill its picture
+    notes: tuple[str, ...] = ()  # what only decoding could show
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +93,7 @@ class Study:
         both sides of its film stay `least_side` long, which is quicker. Raises ReadError."""
         if self.kind == "xray" and (decode := getattr(self.decoder, "decoded", None)):
             image: Decoded = decode(None if self.box else least_side)  # a box counts every pixel
-            shape = (image.values if image.codes is None else image.codes).shape
+            shape = (image.values if image.stored is None else image.stored).shape
             if least_side and image.film and shape != image.full_shape:
                 film_side = min(image.film.size_in(shape))
                 if film_side < least_side:

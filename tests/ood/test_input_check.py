@@ -11,7 +11,7 @@ from PIL import Image
 from lunglens.errors import ModelError
 from lunglens.models.folder import open_model, read_spec, seal, starter_names
 from lunglens.models.spec import Card, OodRecord
-from lunglens.ood.features import POSES, in_poses, layout_of
+from lunglens.ood.features import POSES, features_of, in_poses
 from lunglens.ood.file import write_detector
 from lunglens.ood.fitting import fit_detector
 from lunglens.ood.input_check import BLANK, NO_LUNG, NOISE, UNLIKE_XRAY, Checker, check_xray
@@ -54,9 +54,9 @@ def screen(screener, *images):
 
 
 @pytest.mark.parametrize("number", range(len(POSES)))
-def test_reordering_a_layout_is_turning_its_image(number):
-    expected = layout_of(POSES[number].applied(CHEST))
-    np.testing.assert_allclose(in_poses(layout_of(CHEST), [number])[0], expected, atol=1e-3)
+def test_reordering_features_is_turning_their_image(number):
+    expected = features_of(POSES[number].applied(CHEST))
+    np.testing.assert_allclose(in_poses(features_of(CHEST), [number])[0], expected, atol=1e-3)
 
 
 def test_a_turned_or_inverted_xray_gets_the_upright_answer_and_a_map_on_its_own_picture(screener):

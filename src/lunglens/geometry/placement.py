@@ -26,6 +26,13 @@ class Placement(NamedTuple):
         return cls((left, top), (right - left, 0.0), (0.0, bottom - top))
 
     @classmethod
+    def around(cls, mask: NDArray[np.bool_]) -> Self:
+        """Return the bounding box of a mask, which must not be empty."""
+        columns, rows = (np.flatnonzero(mask.any(axis)) for axis in (0, 1))
+        box = np.array([columns[0], rows[0], columns[-1] + 1, rows[-1] + 1])
+        return cls.of_region(tuple(box / np.tile(mask.shape[::-1], 2)))
+
+    @classmethod
     def of_matrix(cls, matrix: NDArray[np.float64]) -> Self:
         across, down, corner = ((x, y) for x, y in matrix[:2].T.tolist())
         return cls(corner, across, down)

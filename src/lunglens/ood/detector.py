@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lunglens.ood.features import POSES, Layout, in_poses, layout_of
+from lunglens.ood.features import POSES, Features, features_of, in_poses
 from lunglens.preprocess import Grey
 
 Weights = NDArray[np.float32]
@@ -25,13 +25,13 @@ class DetectorWeights(NamedTuple):
     output: Weights
     output_bias: Weights
     centre: Weights
-    axes: Weights  # the main directions in which real layouts vary
+    axes: Weights  # the main directions in which real features vary
     variances: Weights  # along each axis and, last, in any other direction
 
-    def likeness(self, layouts: Layout) -> Weights:
-        """Return about the log-odds that each layout is of a real, upright image."""
-        active = np.maximum(layouts @ self.hidden + self.hidden_bias, 0)
-        offsets = layouts - self.centre
+    def log_odds(self, features: Features) -> Weights:
+        """Return about the log-odds that each row is of a real, upright image."""
+        active = np.maximum(features @ self.hidden + self.hidden_bias, 0)
+        offsets = features - self.centre
         along = (offsets @ self.axes) ** 2
         beside = (offsets**2).sum(axis=-1) - along.sum(axis=-1)
         distance = (along / self.variances[:-1]).sum(axis=-1) + beside / self.variances[-1]
@@ -45,5 +45,5 @@ class Detector(NamedTuple):
 
     def margins(self, pixels: Grey) -> Weights:
         """Return by how much a prepared image passes in each of POSES; the first is as it lies."""
-        layouts = in_poses(layout_of(pixels), np.arange(len(POSES)))
-        return self.weights.likeness(layouts) - np.float32(self.threshold)
+        features = in_poses(features_of(pixels), np.arange(len(POSES)))
+        return self.weights.log_odds(features) - np.float32(self.threshold)

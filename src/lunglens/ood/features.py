@@ -8,13 +8,13 @@ from PIL import Image
 
 from lunglens.preprocess import Grey, resize
 
-Layout: TypeAlias = NDArray[np.float32]
+Features: TypeAlias = NDArray[np.float32]
 
 SIDE = 64
 CELLS = 8  # along each side: too coarse to show a patient
 DIRECTIONS = 8  # signed, so that an inverted image differs
 CHANNELS = DIRECTIONS + 3  # then brightness by rank, plain brightness, and grain
-LAYOUT_SIZE = CHANNELS * CELLS * CELLS
+FEATURE_COUNT = CHANNELS * CELLS * CELLS
 LEAST_BUSY = 0.3  # a row in which fewer neighbours differ is a border, perhaps with a label
 
 _ANGLES = np.arange(DIRECTIONS) * 2 * np.pi / DIRECTIONS
@@ -49,8 +49,8 @@ def thumbnail(pixels: Grey) -> Grey:
     return np.asarray(Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR, box))
 
 
-def layout_of(pixels: Grey) -> Layout:
-    """Describe a prepared image by LAYOUT_SIZE numbers, each about as large as 1."""
+def features_of(pixels: Grey) -> Features:
+    """Describe a prepared image by FEATURE_COUNT numbers, each about as large as 1."""
     small = thumbnail(pixels)
     counts = np.bincount(small.ravel(), minlength=256)
     # Ranks are the same under any brightness, contrast or gamma.
@@ -69,8 +69,8 @@ def layout_of(pixels: Grey) -> Layout:
     return cells.ravel()
 
 
-def _shuffle_for(pose: Pose) -> tuple[NDArray[np.intp], Layout]:
-    places = np.arange(LAYOUT_SIZE).reshape(CHANNELS, CELLS, CELLS)
+def _shuffle_for(pose: Pose) -> tuple[NDArray[np.intp], Features]:
+    places = np.arange(FEATURE_COUNT).reshape(CHANNELS, CELLS, CELLS)
     places = np.rot90(places, pose.quarter_turns, axes=(1, 2))
     steps = (pose.quarter_turns + 2 * pose.invert) * DIRECTIONS // 4
     places[:DIRECTIONS] = np.roll(places[:DIRECTIONS], steps, axis=0)
@@ -82,7 +82,7 @@ def _shuffle_for(pose: Pose) -> tuple[NDArray[np.intp], Layout]:
 _PLACES, _SIGNS = map(np.array, zip(*map(_shuffle_for, POSES), strict=True))
 
 
-def in_poses(layouts: Layout, poses: NDArray[np.intp]) -> Layout:
-    """Return each layout in its pose, an index into POSES. A turn only reorders the numbers."""
-    posed = np.take_along_axis(np.atleast_2d(layouts), _PLACES[poses], axis=1)
+def in_poses(features: Features, poses: NDArray[np.intp]) -> Features:
+    """Return each row of features in its pose, an index into POSES. A turn only reorders the numbers."""
+    posed = np.take_along_axis(np.atleast_2d(features), _PLACES[poses], axis=1)
     return np.asarray(posed * _SIGNS[poses])

@@ -14,7 +14,7 @@ from lunglens.study import Kind, Study
 
 BLANK_GREYS = 3  # compression alone spreads a plain grey this far
 NOISE_LAG, NOISE_CORRELATION = 4, 0.15  # rows this far apart are alike in any anatomy
-# Eight poses are eight chances for a wrong image to pass, so a changed one must pass clearly.
+# A wrong image gets eight tries, one in each pose, so a changed pose must pass clearly.
 RIGHTING_MARGIN = 8
 SURE_MARGIN = 10  # an image that passes by less gets a second opinion
 # A slice that passes by less must show more lung than a brain's ventricles can pass for.
@@ -31,22 +31,17 @@ UNLIKE_SLICE = (
     "This does not look like the chest CT slices that the model is for. It may be another "
     "body part, plane or window, another kind of image, or turned."
 )
+PUT_RIGHT = (
+    "The image is {}. It was put right for scoring; "
+    "the picture and its heatmap are shown as the file has it."
+)
 LYING = {1: "turned clockwise on its side", 2: "upside down", 3: "turned anticlockwise on its side"}
 
 
 class InputCheck(NamedTuple):
     refusal: str | None = None
     pose: Pose = AS_IT_LIES
-
-    @property
-    def notes(self) -> list[str]:
-        faults = ["inverted (bone dark)"] if self.pose.invert else []
-        faults += [LYING[self.pose.quarter_turns]] if self.pose.quarter_turns else []
-        note = (
-            f"The image is {' and '.join(faults)}. It was put right for scoring; "
-            "the picture and its heatmap are shown as the file has it."
-        )
-        return [note] if faults else []
+    notes: tuple[str, ...] = ()
 
 
 class Checker(NamedTuple):
@@ -80,7 +75,9 @@ def check_xray(detector: Detector, pixels: Grey) -> InputCheck:
         return InputCheck(UNLIKE_XRAY)
     if margin < SURE_MARGIN and _is_ct(pose.applied(pixels)):
         return InputCheck(UNLIKE_XRAY)
-    return InputCheck(pose=pose)
+    faults = ["inverted (bone dark)"] if pose.invert else []
+    faults += [LYING[pose.quarter_turns]] if pose.quarter_turns else []
+    return InputCheck(None, pose, (PUT_RIGHT.format(" and ".join(faults)),) if faults else ())
 
 
 def check_slice(detector: Detector, pixels: Grey) -> InputCheck:
@@ -96,7 +93,7 @@ def check_slice(detector: Detector, pixels: Grey) -> InputCheck:
 
 
 def _is_ct(pixels: Grey) -> bool | None:
-    """Both show two dark lungs in a bright body, so texture tells them apart better than layout."""
+    """Both show two dark lungs in a bright body, so texture separates them better than layout."""
     return look_of(np.divide(pixels, 255, dtype=np.float32)).is_ct
 
 

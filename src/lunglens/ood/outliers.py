@@ -1,4 +1,4 @@
-"""What a detector learns from: real images as another hospital might give them, and synthetic outliers.
+"""What a detector learns from: augmented real images, and synthetic outliers.
 
 No outlier is a real image of another kind. They are ruined chests and random shapes, so that
 refusing does not rest on having seen the wrong kind.
@@ -15,8 +15,8 @@ SIDE = 96  # enough to crop and still fill the detector's thumbnail
 MARGIN = SIDE // 4
 
 
-def varied(pixels: Grey, random: Generator) -> Grey:
-    """Return the image with other framing, tones and sharpness, and perhaps a border or a label."""
+def augmented(pixels: Grey, random: Generator) -> Grey:
+    """Return the image with other framing, contrast and sharpness, and perhaps a border or a label."""
     fill = int(random.choice([0, 0, int(pixels.min()), int(random.integers(256))]))
     # Past the edge comes either the plain ground of a collimator or more of the body.
     around = np.pad(pixels, MARGIN, constant_values=fill)
@@ -36,8 +36,8 @@ def _retouched(image: Image.Image, random: Generator) -> Grey:
     if random.random() < 0.3:
         image = image.filter(ImageFilter.SHARPEN if random.random() < 0.5 else ImageFilter.SMOOTH)
     black, white = random.normal(0, 0.06), random.normal(1, 0.06)
-    tones = np.clip((np.linspace(0, 1, 256) - black) / (white - black), 0, 1)
-    greys = (tones ** np.exp(random.normal(0, 0.3)))[np.asarray(image)]
+    lut = np.clip((np.linspace(0, 1, 256) - black) / (white - black), 0, 1)
+    greys = (lut ** np.exp(random.normal(0, 0.3)))[np.asarray(image)]
     if random.random() < 0.3:
         greys += random.normal(0, random.uniform(0, 0.016), greys.shape)
     return _grey(greys)
@@ -48,7 +48,7 @@ def synthetic(pixels: Grey, random: Generator) -> Grey:
     makers = (*[_one_side] * 3, _detail, _tiles, _clouds, _clouds, _shapes, _body, _body)
     made = makers[random.integers(len(makers))](pixels, random)
     made = resize(np.ascontiguousarray(made), SIDE, SIDE)
-    return varied(made, random) if random.random() < 0.7 else made
+    return augmented(made, random) if random.random() < 0.7 else made
 
 
 def _one_side(pixels: Grey, random: Generator) -> Grey:

@@ -9,7 +9,7 @@ from lunglens.errors import ReadError
 from lunglens.geometry.placement import Placement, Region
 from lunglens.preprocess.body import body_box
 from lunglens.preprocess.greys import Grey, Preprocessing, resize, to_grey
-from lunglens.read.pixels.lut import spelled_out
+from lunglens.read.pixels.lut import apply_lut
 from lunglens.study import Box, Study
 
 LEAST_READ_SIDE = 700  # enough for a report's picture, so that one decoding serves both
@@ -19,6 +19,7 @@ class Picture(NamedTuple):
     grey: Grey  # all of it, perhaps smaller than its file has it
     full_shape: tuple[int, int]
     crop: Box | Placement | None  # a manifest's box or else an X-ray's film, for `prepare`
+    notes: tuple[str, ...]
 
 
 class Prepared(NamedTuple):
@@ -36,9 +37,9 @@ def read_picture(
     study: Study, settings: Preprocessing, least_side: int | None = LEAST_READ_SIDE
 ) -> Picture:
     """Decode an image, smaller where that is quicker, and say what a network should see of it."""
-    values, shape, codes, film = study.decoded(least_side and max(least_side, 2 * settings.size))
-    grey = spelled_out(to_grey(values, study.units, settings), codes)
-    return Picture(grey, shape, study.box or film)
+    image = study.decoded(least_side and max(least_side, 2 * settings.size))
+    grey = apply_lut(to_grey(image.values, study.units, settings), image.stored)
+    return Picture(grey, image.full_shape, study.box or image.film, image.notes)
 
 
 def prepare(grey: Grey, settings: Preprocessing, crop: Box | Placement | None = None) -> Prepared:

@@ -60,8 +60,9 @@ def input_of(
 def run_job(job: ImageJob) -> Input:
     """Decode, prepare and check one image."""
     least_side = None if job.whole else LEAST_READ_SIDE
-    grey, full_shape, crop = read_picture(job.study, job.settings, least_side)
+    grey, full_shape, crop, notes = read_picture(job.study, job.settings, least_side)
     given = input_of(grey, job.settings, crop, picture=job.picture)
     # Beside the network, the detector's products would set BLAS threads spinning on its cores.
     check = job.checker(given.prepared.pixels) if job.checker else InputCheck()
+    check = check._replace(notes=notes + check.notes)
     return given._replace(shape=full_shape, is_shrunk=grey.shape != full_shape, check=check)

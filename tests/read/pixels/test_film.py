@@ -17,6 +17,7 @@ from lunglens.datasets import Example
 from lunglens.geometry.placement import Placement
 from lunglens.preprocess import Preprocessing, prepare, read_picture
 from lunglens.read import open_study, study_from_array, study_from_dataset
+from lunglens.read.dicom.pixels.shutter import SHUTTER_IGNORED
 from lunglens.read.pixels.film import find_film
 from lunglens.reports.previews import preview_png
 from lunglens.screening import Screener
@@ -36,7 +37,7 @@ def prepared(image):
         image = phantoms.xray_dataset(grey)
     if isinstance(image, Dataset):
         image = study_from_dataset(image)
-    grey, _, crop = read_picture(image, SETTINGS)
+    grey, _, crop, _ = read_picture(image, SETTINGS)
     return prepare(grey, SETTINGS, crop)
 
 
@@ -81,6 +82,37 @@ def test_a_film_whose_air_merges_with_the_border_is_found_by_its_lower_edge():
     assert film.region == pytest.approx((1 / 3, 1 / 3, 2 / 3, 2 / 3), abs=0.025)
 
 
+@pytest.mark.parametrize("grey", [0, 255])
+@pytest.mark.parametrize("margins", [((0, 1100), (1500, 0)), ((1900, 0), (900, 1000))])
+def test_a_small_film_at_the_side_of_a_large_canvas_is_found(grey, margins):
+    assert difference(np.pad(FILM, margins, constant_values=grey)) == 0
+
+
+@pytest.mark.parametrize("around", ["light box", "photograph", "repeated edge"])
+def test_the_film_is_found_in_surroundings_that_pass_for_anatomy(chest, around):
+    if around == "repeated edge":
+        picture, place = np.pad(chest, ((150, 240), (160, 230)), "edge"), 0.03
+    else:
+        ground = np.asarray(Image.fromarray(wrong_kinds.picture("camera.png")).resize((700, 700)))
+        if around == "light box":
+            ground = 250 - 240 * ((np.indices((700, 700)) / 700 - 0.5) ** 2).sum(axis=0)
+        picture, place = ground.astype(np.uint8), 0.01
+        picture[150:460, 160:470] = chest
+    assert find_film(picture).region == pytest.approx(np.r_[160, 150, 470, 460] / 700, abs=place)
+
+
+@pytest.mark.parametrize("grey", [0, 128, 255])
+@pytest.mark.parametrize("shape", ["circle", "octagon"])
+def test_a_round_field_is_level_and_has_black_corners_on_any_ground(grey, shape):
+    y, x = np.abs(np.indices(FILM.shape) - SIDE / 2 + 0.5) / SIDE
+    inside = np.hypot(x, y) < 0.5 if shape == "circle" else x + y < 0.75
+    field = np.pad(np.where(inside, FILM, grey).astype(np.uint8), 70, constant_values=grey)
+    found = prepared(field)
+    assert found.skewed is None
+    assert not found.pixels[[0, -1]][:, [0, -1]].any()
+    assert found.region == pytest.approx(np.r_[70, 70, 310, 310] / 380, abs=0.03)
+
+
 def test_every_format_and_the_preview_crop_alike(tmp_path):
     framed = frames.bordered(FILM, rng(), "white")
     picture = open_study(phantoms.write_picture(tmp_path / "a.png", framed), kind="xray")
@@ -115,7 +147,7 @@ def test_an_array_and_training_see_the_film_and_its_lesions_in_place(tmp_path):
 def test_a_small_film_in_a_large_jpeg_is_not_decoded_small(tmp_path):
     film = np.asarray(Image.fromarray(FILM).resize((720, 720)))
     file = phantoms.write_picture(tmp_path / "a.jpg", np.pad(film, 1100))
-    grey, _, crop = read_picture(open_study(file, kind="xray"), SETTINGS)
+    grey, _, crop, _ = read_picture(open_study(file, kind="xray"), SETTINGS)
     assert crop.size_in(grey.shape) == pytest.approx((720, 720), abs=3)
 
 
@@ -252,6 +284,25 @@ def test_shutters_that_leave_nothing_open_hide_nothing():
     shutters = rectangle(1, 1, 9, 9) | CIRCLE | {"ShutterShape": ["RECTANGULAR", "CIRCULAR"]}
     for film in (FILM, np.zeros_like(FILM)):
         assert difference(phantoms.xray_dataset(film, **shutters), film) == 0
+
+
+@pytest.mark.parametrize("around", ["reflect", "edge", "second film"])
+def test_a_shutter_that_hides_clutter_with_no_edge_is_obeyed(chest, around):
+    height, width = chest.shape
+    if around == "second film":
+        pixels, top, left = np.hstack([chest[:, ::-1], chest]), 0, width
+    else:
+        pixels, top, left = np.pad(chest, 150, around), 150, 150
+    shutter = rectangle(left + 1, top + 1, left + width, top + height)
+    assert difference(phantoms.xray_dataset(pixels, **shutter), chest) == 0
+
+
+def test_a_shutter_over_the_lung_bases_is_ignored_with_a_note(screener, chest):
+    shutters = {}, rectangle(1, 1, chest.shape[1], len(chest) // 2)
+    studies = [study_from_dataset(phantoms.xray_dataset(chest, **each)) for each in shutters]
+    bare, cut = screener.screen(studies)
+    assert cut.probabilities == pytest.approx(bare.probabilities, abs=1e-6)
+    assert (bare.notes, cut.notes) == ([], [SHUTTER_IGNORED])
 
 
 def test_real_films_keep_their_answers_in_any_frame(shared):

@@ -7,7 +7,7 @@ from pydicom.data import get_testdata_file
 
 from lunglens.read import study_from_dataset
 from lunglens.read.dicom.pixels import values
-from lunglens.read.pixels.lut import coded, spelled_out
+from lunglens.read.pixels.lut import apply_lut, as_lut
 
 
 @given(
@@ -15,9 +15,9 @@ from lunglens.read.pixels.lut import coded, spelled_out
     st.integers(1, 400),
     st.integers(0, 99),
 )
-def test_codes_spell_the_stored_values(dtype, rows, seed):
+def test_the_lut_gives_the_stored_values(dtype, rows, seed):
     stored = np.random.default_rng(seed).integers(-40_000, 70_000, (rows, 301)).astype(dtype)
-    np.testing.assert_array_equal(spelled_out(*coded(stored)), stored.astype(np.float32))
+    np.testing.assert_array_equal(apply_lut(*as_lut(stored)), stored.astype(np.float32))
 
 
 @pytest.mark.parametrize(
@@ -33,11 +33,11 @@ def test_codes_spell_the_stored_values(dtype, rows, seed):
         {"PixelRepresentation": 1, "WindowCenter": 0},
     ],
 )
-def test_toning_the_table_is_toning_every_pixel(monkeypatch, tags):
+def test_windowing_the_table_is_windowing_every_pixel(monkeypatch, tags):
     dataset = pydicom.dcmread(get_testdata_file("RG1_UNCR.dcm", download=False))
     dataset.update(tags)
     study = study_from_dataset(dataset)
-    assert study.decoded().codes is not None
+    assert study.decoded().stored is not None
     by_table = study.image()
-    monkeypatch.setattr(values, "coded", lambda stored: (stored.astype(np.float32), None))
+    monkeypatch.setattr(values, "as_lut", lambda stored: (stored.astype(np.float32), None))
     np.testing.assert_array_equal(by_table, study.image())

@@ -19,7 +19,7 @@ from lunglens.models.folder import read_spec, seal
 from lunglens.preprocess import Preprocessing, read_picture, to_grey
 from lunglens.read import open_study, study_from_array, study_from_dataset
 from lunglens.read.dicom.pixels import values
-from lunglens.read.pixels.lut import spelled_out
+from lunglens.read.pixels.lut import apply_lut
 from lunglens.read.pixels.reduced import shrink_factor
 from lunglens.study import Box
 from lunglens.training.data.cache import prepared_images
@@ -32,7 +32,7 @@ CHEST = phantoms.xray(SHAPE)
 
 def difference(study, least_side, smallest=None):
     """Return how far a shrunk image is from the whole one, both taken to one small size."""
-    grey, full_shape, _ = read_picture(study, Preprocessing(size=16), least_side)
+    grey, full_shape, *_ = read_picture(study, Preprocessing(size=16), least_side)
     assert full_shape == study.image().shape
     assert least_side <= min(grey.shape) < 2 * least_side or min(grey.shape) == smallest
     images = (grey / np.float32(255), study.image())
@@ -87,7 +87,7 @@ def test_jpeg_and_jpeg_2000_are_not_decoded_in_full(
 
 def test_jpeg_2000_without_coarse_levels_is_still_read():
     study = encoded_as(uid.JPEG2000Lossless, CHEST, "JPEG2000", num_resolutions=1)
-    np.testing.assert_array_equal(spelled_out(*study.decoded(90)[::2]), study.image())
+    np.testing.assert_array_equal(apply_lut(*study.decoded(90)[:3:2]), study.image())
 
 
 def test_a_real_radiograph_keeps_its_window_and_its_answer_in_jpeg_2000():
@@ -96,6 +96,16 @@ def test_a_real_radiograph_keeps_its_window_and_its_answer_in_jpeg_2000():
     assert difference(open_study(files[1]), 700) < 1.5 / 255
     plain, packed = lunglens.screen(files)
     assert plain.probabilities == pytest.approx(packed.probabilities, abs=0.005)
+
+
+@pytest.mark.parametrize("fault", ["sign", "bits stored"])
+def test_a_misstated_bit_depth_is_read_alike_at_any_size(fault):
+    pixels, tags = CHEST.astype(np.uint16) * 200, {"BitsStored": 12, "HighBit": 11}
+    if fault == "sign":
+        pixels, tags = pixels - np.uint16(25_000), {}
+    study = encoded_as(uid.JPEG2000Lossless, pixels, "JPEG2000", tags)
+    np.testing.assert_array_equal(apply_lut(*study.decoded(90)[:3:2]), study.image())
+    assert np.corrcoef(study.image().ravel(), CHEST.ravel())[0, 1] > 0.99
 
 
 def test_padding_is_not_averaged_into_the_image():

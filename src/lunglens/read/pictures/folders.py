@@ -21,7 +21,7 @@ from lunglens.study import Kind, Study
 LARGEST_CT_SIDE = 1200  # scanners write 512 or 1,024; a larger picture is not even looked at
 LOOKS_PER_SIZE = 8  # if these agree, they speak for all pictures of that size and name
 LOOKS_PER_SCAN = 16
-CROWD = 64  # so many X-rays of one size are judged by a sample, whatever their names
+LARGE_SET = 64  # so many X-rays of one size are classified by a sample, whatever their names
 MAJORITY = 0.75  # of the settled pictures in a run of names; it settles the others
 PLAINLY_XRAY_LOG_ODDS = -5  # such a picture stays an X-ray even among slices
 FEWEST_IN_SCAN = 3  # for a run of names to be taken as a scan of its own under --as ct-scan
@@ -72,13 +72,13 @@ def picture_studies(files: Sequence[File], folder: Folder, kind: Kind | None) ->
     pictures = [_picture(file) for file in files]
     runs = _runs_of_names(pictures)
     if kind is None:
-        _settle_crowds_of_xrays(pictures)
+        _settle_large_xray_sets(pictures)
     elif min(map(len, runs)) < FEWEST_IN_SCAN:
         runs = [pictures]
     alone = sum(len(run) > 1 for run in runs) <= 1
     for run in runs:
         if kind is None:
-            _judge(run)
+            _classify(run)
         slices = [picture for picture in run if kind or picture.is_ct]
         is_scan = bool(kind) or (len(slices) > 1 and not folder.named)
         # Looking may turn up a fault, so it comes before the faults are reported.
@@ -159,32 +159,32 @@ def _unsettled_by_header(pictures: list[Picture]) -> list[list[Picture]]:
     return list(alike.values())
 
 
-def _verdicts(pictures: list[Picture], count: int) -> set[bool | None]:
+def _sampled_kinds(pictures: list[Picture], count: int) -> set[bool | None]:
     return {look.is_ct for picture in _spread(pictures, count) if (look := picture.look())}
 
 
-def _settle_crowds_of_xrays(pictures: list[Picture]) -> None:
+def _settle_large_xray_sets(pictures: list[Picture]) -> None:
     """Spare a large collection, whatever its names, from being decoded twice."""
     for group in _unsettled_by_header(pictures):
-        if len(group) >= CROWD and _verdicts(group, LOOKS_PER_SCAN) == {False}:
+        if len(group) >= LARGE_SET and _sampled_kinds(group, LOOKS_PER_SCAN) == {False}:
             for picture in group:
                 picture.is_ct = False
 
 
-def _judge(run: list[Picture]) -> None:
+def _classify(run: list[Picture]) -> None:
     """Set `is_ct` on a run of pictures, decoding as few of them as will do."""
     for group in _unsettled_by_header(run):
-        seen = _verdicts(group, LOOKS_PER_SIZE)
+        seen = _sampled_kinds(group, LOOKS_PER_SIZE)
         for picture in group:
             if seen in ({True}, {False}):
                 picture.is_ct = True in seen
             elif look := picture.look():
                 picture.is_ct = look.is_ct
-    verdicts = [picture.is_ct for picture in run if picture.is_ct is not None]
-    for picture in run if verdicts else ():
-        if picture.is_ct is None and verdicts.count(False) >= MAJORITY * len(verdicts):
+    kinds = [picture.is_ct for picture in run if picture.is_ct is not None]
+    for picture in run if kinds else ():
+        if picture.is_ct is None and kinds.count(False) >= MAJORITY * len(kinds):
             picture.is_ct = False
-        elif not picture.is_ct and verdicts.count(True) >= MAJORITY * len(verdicts):
+        elif not picture.is_ct and kinds.count(True) >= MAJORITY * len(kinds):
             look = None if picture.is_large else picture.look()
             picture.is_ct = look is not None and look.ct_log_odds > PLAINLY_XRAY_LOG_ODDS
 

@@ -1,31 +1,41 @@
 """Finding the film in a picture that also holds a border, a light box or a viewer's window.
 
-Anatomy is where the grey rises or falls steadily over several pixels, which plain borders, noise,
-text and buttons do not. From the middle of the anatomy, each side moves out to the film's edge.
-All of it is relative to the anatomy's own contrast, so gain and offset change nothing.
+From the middle of the anatomy, each side moves out to the film's edge.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from itertools import combinations, product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from lunglens.geometry.placement import Placement
+from lunglens.read.pixels.anatomy import (
+    CELL,
+    CLEAR_GAIN,
+    LEAST_CHEST,
+    LEAST_STEP,
+    RUN,
+    SEARCH_SIDE,
+    Floats,
+    Lut,
+    Mask,
+    Thumbnail,
+    anatomy_density,
+    as_floats,
+    blurred,
+    chest_correlation,
+    core_of,
+    enlarged,
+    thumbnail,
+)
 
-Floats: TypeAlias = NDArray[np.float32]
-Mask: TypeAlias = NDArray[np.bool_]
-Lut: TypeAlias = Callable[[NDArray[Any]], Floats]  # from stored values to new greys, bone bright
-
-GLANCE_SIDE, SEARCH_SIDE = 64, 136  # about the sides of the first look and of the thumbnail
-CELL = 4  # pixels of the thumbnail, on a side, in which anatomy is counted
+GLANCE_SIDE = 64  # of the first look
 PARTS = 8  # of a line; the median of each is blind to text and noise
-RUN = 4  # steps of one sign; noise makes such a run at one pixel in sixty
 
 # Shares of the anatomy's contrast.
-FLAT_STEP, LEAST_STEP, EDGE_STEP = 0.0005, 0.002, 0.05
-LEAST_RISE = 0.05  # over a whole run
+FLAT_STEP, EDGE_STEP = 0.0005, 0.05
 PLAIN_SPREAD = 0.012
 DARK, WHITE = 0.1, 0.95
 FAR_DARKER = 1  # a margin so far below the anatomy would take half of the grey range
@@ -38,18 +48,16 @@ LITTLE_ANATOMY = 0.12  # lungs have three times as much
 OPEN_MARGIN = 0.04  # left around anatomy that fades out with no edge
 LEAST_FILLED = 0.8  # a film keeps dark margins up to this, as models have learned films with them
 WHOLE_PICTURE = 0.93  # a crop that keeps more is not worth a changed answer
+KEPT_LINES, KEPT_DARK_LINES = 4, 12  # what those two come to in a glance
 SMALL_FILM = 0.15  # of the picture; the thumbnail is too coarse for its edges
+MOSTLY_PLAIN = 0.7  # of the lines of a picture in which a film is so small
 CLOSER_LOOK = Placement.of_region((-0.5, -0.5, 1.5, 1.5))
-CORE_BULK = 0.8  # of the peak's
 RIVAL = 0.7  # a thumbnail beside the film holds less anatomy than this, and a second film more
 NARROWEST, LONGEST = 0.45, 1.25  # one side over the other: of any film, and of most
 LEAST_SIDE = 10  # pixels of the thumbnail
+MOST_SKEW = 36  # degrees; steeper edges are the cut corners of a level field
 
-
-class Thumbnail(NamedTuple):
-    greys: Floats  # the anatomy runs from about 0 to 1
-    anatomy: Mask
-    scale: int  # the picture's pixels to one of these
+MOST_LINES = 8  # along each axis, that may be the sides of a film among clutter
 
 
 class Side(NamedTuple):
@@ -61,22 +69,8 @@ class Side(NamedTuple):
     is_dark: bool = False  # beyond the anatomy
 
 
-def as_floats(pixels: NDArray[Any]) -> Floats:
-    return pixels.astype(np.float32)
-
-
-def find_film(
-    pixels: NDArray[Any], to_greys: Lut = as_floats, shown: Mask | None = None
-) -> Placement | None:
-    """Return where the film lies, or None if it fills the picture.
-
-    `shown` is the opening of a shutter, which bounds the film however little it hides.
-    """
-    if shown is not None:
-        columns, rows = (np.flatnonzero(shown.any(axis)) for axis in (0, 1))
-        box = np.array([columns[0], rows[0], columns[-1] + 1, rows[-1] + 1])
-        opening = Placement.of_region(tuple(box / np.tile(shown.shape[::-1], 2)))
-        return opening.narrowed(find_film(opening.cut(pixels), to_greys) or Placement())
+def find_film(pixels: NDArray[Any], to_greys: Lut = as_floats) -> Placement | None:
+    """Return where the film lies, or None if it fills the picture."""
     film = _search(pixels, to_greys)
     if film and np.prod(film.size_in(pixels.shape)) < SMALL_FILM * pixels.size:
         near = film.narrowed(CLOSER_LOOK).on_pixels(pixels.shape)
@@ -86,94 +80,83 @@ def find_film(
 
 
 def _search(pixels: NDArray[Any], to_greys: Lut) -> Placement | None:
-    # A glance ends the search in most films: no line is plain, and little is flat.
+    # A glance ends the search in most films: few lines are plain, and little is flat.
     rows, columns = (np.linspace(0, side - 1, GLANCE_SIDE).astype(int) for side in pixels.shape)
     greys = to_greys(pixels[np.ix_(rows, columns)])
-    greys /= np.ptp(greys) or 1
-    plain = _plain(np.vstack([greys, greys.T]))[0].reshape(2, -1)
-    if plain.sum() < 4 and (np.abs(greys[1:] - greys[:-1]) < LEAST_STEP).mean() < 0.25:
+    greys = (greys - greys.min()) / (np.ptp(greys) or 1)
+    plain, level = (each.reshape(2, -1) for each in _plain(np.vstack([greys, greys.T])))
+    is_busy = plain.sum() < KEPT_DARK_LINES and plain[level > DARK].sum() < KEPT_LINES
+    is_busy &= (np.abs(greys[1:] - greys[:-1]) < LEAST_STEP).mean() < 0.25
+    as_whole = chest_correlation(greys)
+    if is_busy and as_whole > LEAST_CHEST:
         return None
     small = thumbnail(pixels, to_greys)
-    if min(small.greys.shape) < LEAST_SIDE or not _around(small.anatomy).any():
+    if min(small.greys.shape) < LEAST_SIDE:
         return None
-    box, turn = _film_box(small), np.eye(3)
-    is_clear_of_sides = plain[:, [0, -1]].sum() >= 3  # a skewed film touches them with its corners
-    if (box is not None or is_clear_of_sides) and (degrees := _skew(small)):
-        turn = _turn(degrees, small.greys.shape)
-        box = _film_box(_levelled(small, turn))
+    if plain.mean() > MOSTLY_PLAIN and (small_film := _lone_object(small.greys)):
+        return small_film.on_pixels(pixels.shape)
+    box, turn = None, np.eye(3)
+    if not is_busy and anatomy_density(small.anatomy).any():
+        box = _film_box(small)
+        is_clear_of_sides = plain[:, [0, -1]].sum() >= 3  # a skewed film's corners touch them
+        if (box is not None or is_clear_of_sides) and (degrees := _skew(small)):
+            turn = _turn(degrees, small.greys.shape)
+            box = _film_box(_levelled(small, turn))
     if box is None or _area(box) > WHOLE_PICTURE * small.greys.size:
+        box, turn = _outlined_chest(small.greys) if as_whole < LEAST_CHEST else None, np.eye(3)
+    if box is None:
         return None
-    return _snapped(pixels, to_greys, turn, box, small.scale)
+    film = _snapped(pixels, to_greys, turn, box, small.scale)
+    # Lungs clipped to black or white pass for a border, but the chest is less whole without them.
+    loses_lung = as_whole > max(
+        LEAST_CHEST, chest_correlation(film.cut(small.greys)) + 2 * CLEAR_GAIN
+    )
+    return None if loses_lung else film
 
 
-def thumbnail(pixels: NDArray[Any], to_greys: Lut = as_floats) -> Thumbnail:
-    """Return a picture made small, and where it shows anatomy."""
-    scale = max(1, round(pixels.size**0.5 / SEARCH_SIDE))
-    stride = max(1, scale // 3)  # three by three pixels average enough noise away
-    picture = Image.fromarray(to_greys(pixels[::stride, ::stride]))
-    greys = np.asarray(picture.reduce(scale // stride))
-    runs = [_runs(greys), tuple(each.T for each in _runs(greys.T))]
-    least_step, rise = (np.maximum(*pair) for pair in zip(*runs, strict=True))
-    is_dense = _enlarged(_around(least_step > 0), greys.shape) > 0.5
-    steady = np.sort(greys[(least_step > 0) & is_dense])
-    dark, bright = steady[[len(steady) // 50, -1 - len(steady) // 50]] if len(steady) else (0, 0)
-    contrast = np.float32(bright - dark or 1)
-    anatomy = (least_step > LEAST_STEP * contrast) & (rise > LEAST_RISE * contrast)
-    anatomy &= rise - RUN * least_step > RUN * LEAST_STEP * contrast  # a shaded border is even
-    return Thumbnail((greys - dark) / contrast, anatomy, stride * (scale // stride))
+def _lone_object(greys: Floats) -> Placement | None:
+    """Return all that stands out from a plain ground, if it is too small to search at this size."""
+    offsets = np.abs(greys - np.median(greys))
+    noise, most = 8 * np.median(offsets), offsets.max()
+    if noise >= most / 4:
+        return None
+    box = Placement.around(offsets > EDGE_STEP * most + noise)
+    sides = box.size_in(greys.shape)
+    return box if min(sides) > RUN and np.prod(sides) < SMALL_FILM / 2 * greys.size else None
 
 
-def _runs(greys: Floats) -> tuple[Floats, Floats]:
-    """Return the least step and the rise of the run down through each pixel, if it is steady."""
-    least, rise = np.zeros_like(greys), np.zeros_like(greys)
-    if (count := len(greys) - RUN) > 0:
-        steps, middle = greys[1:] - greys[:-1], slice(RUN // 2, RUN // 2 + count)
-        low, high = np.minimum(steps[:-1], steps[1:]), np.maximum(steps[:-1], steps[1:])
-        least[middle] = np.maximum(np.minimum(low[:-2], low[2:]), -np.maximum(high[:-2], high[2:]))
-        rise[middle] = np.abs(greys[RUN:] - greys[:count]) * (least[middle] > 0)
-    return least, rise
+def _outlined_chest(greys: Floats) -> NDArray[np.float64] | None:
+    """Find a chest within four straight edges, where the surroundings pass for anatomy."""
+    jumps = [_jumps(each) for each in (greys.T, greys)]
+    columns, rows = (_longest_lines(each) for each in jumps)
+    best, box = LEAST_CHEST, None
+    for (left, right), (top, bottom) in product(combinations(columns, 2), combinations(rows, 2)):
+        # One beside the middle may be a thumbnail, or one film of two.
+        is_central = left < greys.shape[1] / 2 - RUN < right - 2 * RUN
+        is_central &= top < len(greys) / 2 - RUN < bottom - 2 * RUN
+        if not is_central or (right - left) * (bottom - top) < SMALL_FILM * greys.size:
+            continue
+        sides = jumps[0][[left, right], top:bottom], jumps[1][[top, bottom], left:right]
+        if min(side.mean(axis=1).min() for side in sides) > HALF_EDGE:
+            correlation = chest_correlation(greys[top:bottom, left:right])
+            if correlation > best:
+                best, box = correlation, np.array([left, top, right, bottom], float)
+    return box
 
 
-def _blurred(values: NDArray[Any], width: int) -> Floats:
-    """Return the mean of the square around each value, with zeros beyond the array."""
-    for _ in range(2):
-        sums = np.zeros((len(values) + width, values.shape[1]), np.float32)
-        sums[width // 2 + 1 : -(width // 2)] = values
-        sums = sums.cumsum(axis=0)
-        values = (sums[width:] - sums[:-width]).T / width
-    return values
-
-
-def _around(anatomy: Mask) -> Floats:
-    """Return, from 0 to 1, how surely each cell lies in anatomy."""
-    cells = np.asarray(Image.fromarray(anatomy.astype(np.float32)).reduce(CELL))
-    return np.clip(4 * cells - 0.4, 0, 1)
-
-
-def _enlarged(cells: Floats, shape: tuple[int, ...]) -> Floats:
-    return cells.repeat(CELL, 0).repeat(CELL, 1)[: shape[0], : shape[1]]
-
-
-def _core(anatomy: Mask) -> NDArray[np.intp]:
-    """Return a box in the largest mass of anatomy. Icons and thumbnails are smaller."""
-    around = _around(anatomy)
-    bulk = _enlarged(_blurred(_blurred(around, 11) * (around + 1), 9), anatomy.shape)
-    row, column = np.unravel_index(bulk.argmax(), bulk.shape)
-    ends = []
-    for line, peak in ((bulk[row], column), (bulk[:, column], row)):
-        low = np.r_[-1, np.flatnonzero(line < CORE_BULK * line[peak]), len(line)]
-        ends.append((low[low < peak][-1] + 1, low[low > peak][0]))
-    return np.ravel(ends, order="F")
+def _longest_lines(jumps: Mask) -> list[int]:
+    lengths = (jumps[:, RUN:] & jumps[:, :-RUN] & jumps[:, RUN // 2 : -RUN // 2]).sum(axis=1)
+    return sorted(np.argsort(-lengths)[:MOST_LINES].tolist())
 
 
 def _skew(small: Thumbnail) -> float:
     """Return the angle of the long straight edges around the anatomy, in degrees clockwise."""
     greys, anatomy, _ = small
-    down, right = (_blurred(np.asarray(each), 3) for each in np.gradient(greys))
+    down, right = (blurred(np.asarray(each), 3) for each in np.gradient(greys))
     slope = np.hypot(down, right)
-    around = _around(anatomy)
-    near = _enlarged(_blurred(around, 5), greys.shape) > 0.15
-    sharp = slope > np.maximum(EDGE_STEP / 2, 1.3 * _blurred(slope, 7))
+    density = anatomy_density(anatomy)
+    near = enlarged(blurred(density, 5), greys.shape) > 0.15
+    sharp = slope > np.maximum(EDGE_STEP / 2, 1.3 * blurred(slope, 7))
     rows, columns = np.nonzero(sharp & near)
     x, y = columns - greys.shape[1] / 2, rows - len(greys) / 2
     # A Hough transform in which each pixel votes for the lines that run across its gradient.
@@ -190,9 +173,9 @@ def _skew(small: Thumbnail) -> float:
     best = int(scores.argmax())
     degrees = (best / 2 + 45) % 90 - 45
     is_clear = scores[best] > max(
-        1.15 * scores[0], 2 * np.median(scores), 1.2 * CELL * around.sum() ** 0.5
+        1.15 * scores[0], 2 * np.median(scores), 1.2 * CELL * density.sum() ** 0.5
     )
-    return degrees if is_clear and abs(degrees) >= 1 else 0
+    return degrees if is_clear and 1 <= abs(degrees) <= MOST_SKEW else 0
 
 
 def _turn(degrees: float, shape: tuple[int, ...]) -> NDArray[np.float64]:
@@ -219,7 +202,7 @@ def _levelled(small: Thumbnail, turn: NDArray[np.float64]) -> Thumbnail:
 
 def _film_box(small: Thumbnail) -> NDArray[np.float64] | None:
     """Return the left, top, right and bottom of the one large film in a level thumbnail."""
-    box = _grown(small, _core(small.anatomy))
+    box = _grown(small, core_of(small.anatomy))
     left, top, right, bottom = box.astype(int)
     if (side := min(right - left, bottom - top)) < max(
         LEAST_SIDE, NARROWEST * np.max(box[2:] - box[:2])
@@ -229,7 +212,7 @@ def _film_box(small: Thumbnail) -> NDArray[np.float64] | None:
     rest = small.anatomy.copy()
     rest[top:bottom, left:right] = False
     most, rival = (
-        _blurred(_around(each), side // CELL | 1).max() for each in (small.anatomy, rest)
+        blurred(anatomy_density(each), side // CELL | 1).max() for each in (small.anatomy, rest)
     )
     return box if rival < RIVAL * most else None
 
@@ -264,7 +247,7 @@ def _side(lines: Floats, anatomy: Mask) -> Side:
     count, length = lines.shape
     if count < 5 or length < PARTS:
         return Side(count, count)
-    share, edges = anatomy.mean(axis=1), _edges(lines)
+    share, edges = anatomy.mean(axis=1), _jumps(lines).mean(axis=1)
     plain, level = _plain(lines)
     is_flat = (np.abs(lines[:, 1:] - lines[:, :-1]) < FLAT_STEP).mean(axis=1) > 0.5
     plain |= is_flat & (share < LITTLE_ANATOMY / 2)  # as behind a viewer's text
@@ -272,6 +255,10 @@ def _side(lines: Floats, anatomy: Mask) -> Side:
     is_dark, is_white = _next(level, 2, skipped=1) < DARK, _next(level, 2, skipped=1) > WHITE
     is_edge = (edges >= WHOLE_EDGE) & (beyond <= 2 * LITTLE_ANATOMY)
     is_edge |= (edges >= HALF_EDGE) & (beyond <= LITTLE_ANATOMY / 3) & ~is_white
+    # Padding may repeat the film's last line.
+    changes = np.abs(np.diff(lines, axis=0, append=lines[-1:])).max(axis=1) > FLAT_STEP
+    is_last = ~plain & ~changes & (_next(changes, count) == 0) & (np.arange(count) < count - RUN)
+    is_edge, edges = is_edge | is_last, np.maximum(edges, is_last)
     nearby = np.maximum(edges, np.maximum(np.roll(edges, 1), np.roll(edges, -1)))
     shows_edge = nearby >= np.where(is_white, 2 * PART_EDGE, PART_EDGE)
     # An edge can hide only where the film is as black or as white as its border. White may also
@@ -290,18 +277,18 @@ def _side(lines: Floats, anatomy: Mask) -> Side:
 
 
 def _next(values: NDArray[Any], count: int, skipped: int = 0) -> NDArray[np.float64]:
-    """Return the mean of the values that follow each one; the last stands in for any past it."""
+    """Return the mean of the values that follow each one; the last is repeated past the end."""
     sums = np.concatenate([values, np.full(count + skipped, values[-1])]).cumsum()[skipped:]
     return np.asarray((sums[count:] - sums[:-count]) / count)
 
 
-def _edges(lines: Floats) -> NDArray[np.float64]:
-    """Return the share of each line along which the grey jumps and, unlike at a wire, stays."""
+def _jumps(lines: Floats) -> Mask:
+    """Say where the grey jumps from line to line and, unlike at a wire, stays."""
     # An edge may fall within a line, so the step is taken across it. It must beat the slope.
-    steps, edges = np.abs(lines[2:] - lines[:-2]), np.zeros(len(lines))
+    steps, jumps = np.abs(lines[2:] - lines[:-2]), np.zeros(lines.shape, bool)
     lasting = np.abs(np.vstack([lines[5:], lines[-1:]]) - lines[2:-2])
-    edges[3:-1] = ((steps[2:] > EDGE_STEP + 2 * steps[:-2]) & (lasting > EDGE_STEP)).mean(axis=1)
-    return edges
+    jumps[3:-1] = (steps[2:] > EDGE_STEP + 2 * steps[:-2]) & (lasting > EDGE_STEP)
+    return jumps
 
 
 def _plain(lines: Floats) -> tuple[Mask, Floats]:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lunglens.errors import ReadError
 from lunglens.geometry.placement import Placement
-from lunglens.read.pixels.film import find_film
+from lunglens.read.pixels.field import find_field
 from lunglens.study import Decoded, Pixels, Units
 
 Value = TypeVar("Value", bound=np.generic)
@@ -73,8 +73,9 @@ def stretched(pixels: Pixels, sampled: "Pixels | None" = None) -> Pixels:
 
 
 def xray(pixels: Pixels) -> Decoded:
-    """Find an X-ray's film and stretch the picture by that alone, in place."""
-    film, (height, width) = find_film(pixels), pixels.shape
+    """Find an X-ray's film and stretch the picture by that alone, perhaps in place."""
+    height, width = pixels.shape
+    pixels, _, film = find_field(pixels)
     return Decoded(stretched(pixels, sample(pixels, film)), (height, width), film=film)
 
 

@@ -61,7 +61,7 @@ def from_words(words: Words, depth: int, dataset: Dataset, frame: int) -> NDArra
         return stated.read(words)  # places in a table need not be smooth
     is_ct = text(dataset, "Modality") == "CT"
     if is_ct and bits < CT_BITS:
-        _check_reaches_tissue(words, bits, depth, _rescale(dataset, frame))
+        _check_reaches_tissue(words, bits, depth, rescale_of(dataset, frame))
     if words.itemsize > 2 or min(words.shape) < 2 or (depth == bits == 8 and not signed):
         return stated.read(words)
     padding = [int(value) for value in numbers(dataset, "PixelPaddingValue")[:1]]
@@ -75,7 +75,7 @@ def from_words(words: Words, depth: int, dataset: Dataset, frame: int) -> NDArra
     if is_ct and depth >= CT_BITS:
         others = [stated] if bits >= CT_BITS else []
         others += _ct_layouts(signed, depth, in_any)
-        layout = _most_like_ct(words, layout, others, padding, _rescale(dataset, frame))
+        layout = _most_like_ct(words, layout, others, padding, rescale_of(dataset, frame))
     elif layout.bits > max(bits, depth - IDLE_BITS) and not in_any % (1 << depth - bits):
         # The value fills the top bits, unless the window was set for the whole word.
         is_narrow = all(abs(centre) < 1 << bits for centre in numbers(dataset, "WindowCenter"))
@@ -181,7 +181,8 @@ def _wraps(pairs: Words, layout: Layout) -> bool:
     return bool(is_common and np.ptp(wraps, axis=1).all() and _has_light_greys(pairs, layout))
 
 
-def _rescale(dataset: Dataset, frame: int) -> tuple[float, float]:
+def rescale_of(dataset: Dataset, frame: int) -> tuple[float, float]:
+    """Return a frame's slope and intercept."""
     source = of_frame(dataset, frame, "PixelValueTransformationSequence")
     slope, intercept = numbers(source, "RescaleSlope"), numbers(source, "RescaleIntercept")
     return next(iter(slope), 1) or 1, next(iter(intercept), 0)

@@ -11,7 +11,7 @@ import numpy as np
 from lunglens.geometry.volume import Reorientation
 from lunglens.read.dicom.pixels.values import ct_pixels, xray_pixels
 from lunglens.read.files import File, reading
-from lunglens.read.pixels.lut import spelled_out
+from lunglens.read.pixels.lut import apply_lut
 from lunglens.study import Decoded, Pixels, Units
 
 
@@ -21,8 +21,8 @@ class XrayDecoder:
 
     def __call__(self, indices: Sequence[int]) -> Iterator[Pixels]:
         for _ in indices:
-            values, _shape, codes, _film = self.decoded(None)
-            yield spelled_out(values, codes)
+            image = self.decoded(None)
+            yield apply_lut(image.values, image.stored)
 
     def decoded(self, least_side: int | None) -> Decoded:
         with reading(self.file.name):

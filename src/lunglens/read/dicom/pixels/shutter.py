@@ -8,7 +8,15 @@ from PIL import Image, ImageDraw
 
 from lunglens.geometry.placement import Placement
 from lunglens.read.dicom.file import numbers, of_frame, text
-from lunglens.read.pixels.film import EDGE_STEP, Lut, Mask, find_film, thumbnail
+from lunglens.read.pixels.anatomy import (
+    CLEAR_GAIN,
+    LEAST_CHEST,
+    Lut,
+    Mask,
+    chest_correlation,
+    thumbnail,
+)
+from lunglens.read.pixels.film import EDGE_STEP, find_film
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -16,24 +24,23 @@ if TYPE_CHECKING:
 EDGES = ("LeftVertical", "UpperHorizontal", "RightVertical", "LowerHorizontal")
 LUNG_FIELDS = Placement.of_region((0.1, 0.1, 0.9, 0.85))  # where they may lie in a film
 MOST_HIDDEN = 0.05  # of the anatomy there; a round shutter takes a little off the corners
-LEAST_SHOWN = 0.1
+WHOLE_CHEST = 0.65  # of `chest_correlation`: most films reach it, and few that are cut
+
+SHUTTER_IGNORED = (
+    "The display shutter would hide part of the chest, so the whole image was screened."
+)
 
 
-def shutter_opening(dataset: "Dataset", stored: NDArray[Any], to_greys: Lut) -> Mask | None:
-    """Return the pixels that all shutters leave open, or None if there is nothing to obey.
-
-    A shutter that cuts through the chest, as one does that outlived a resizing, is not obeyed.
-    """
+def shutter_opening(dataset: "Dataset", shape: tuple[int, ...]) -> Mask | None:
+    """Return the pixels that all shutters leave open, or None if there is nothing to obey."""
     source = of_frame(dataset, 0, "FrameDisplayShutterSequence")
     size = np.array([dataset.Columns, dataset.Rows], float)
-    shapes = text(source, "ShutterShape").upper().split("\\")
-    masks = [_opening(source, shape.strip(), size, stored.shape) for shape in shapes if shape]
+    names = text(source, "ShutterShape").upper().split("\\")
+    masks = [_opening(source, name.strip(), size, shape) for name in names if name]
     if not (valid := [mask for mask in masks if mask is not None]):
         return None
     shown: Mask = np.logical_and.reduce(valid)
-    if shown.all() or not shown.any() or _hides_chest(stored, shown, to_greys):
-        return None
-    return shown
+    return shown if shown.any() and not shown.all() else None
 
 
 def _opening(
@@ -76,14 +83,23 @@ def _pixel_aspect(dataset: "Dataset") -> float:
     return 1
 
 
-def _hides_chest(stored: NDArray[Any], shown: Mask, to_greys: Lut) -> bool:
+def hides_chest(stored: NDArray[Any], shown: Mask, to_greys: Lut) -> bool:
+    """Say whether a shutter cuts through the chest, as one does that outlived a resizing."""
     greys, anatomy, _ = thumbnail(stored, to_greys)
     is_open = np.asarray(Image.fromarray(shown).resize(greys.shape[::-1]))
-    fields = (find_film(stored, to_greys) or Placement()).narrowed(LUNG_FIELDS)
-    chest = anatomy & (fields.drawn_back(np.ones((1, 1), np.uint8), is_open.shape) > 0)
+    film = find_film(stored, to_greys) or Placement()
+    fields = film.narrowed(LUNG_FIELDS).drawn_back(np.ones((1, 1), np.uint8), is_open.shape)
+    chest = anatomy & (fields > 0)
     if (chest & ~is_open).sum() <= MOST_HIDDEN * chest.sum():
         return False
-    if (chest & is_open).sum() < LEAST_SHOWN * chest.sum():
+    if not is_open.any():
+        return True
+    # What it hides may as well be clutter, or a second image, around a whole chest.
+    inside = chest_correlation(Placement.around(is_open).cut(greys))
+    gain = inside - chest_correlation(film.cut(greys))
+    if inside > LEAST_CHEST and gain > CLEAR_GAIN:
+        return False
+    if inside < WHOLE_CHEST:
         return True
     # What it hides is no part of this chest if the picture itself breaks off all along it.
     for lines, opening in ((greys, is_open), (greys.T, is_open.T)):

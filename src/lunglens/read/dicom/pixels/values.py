@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.read.dicom.file import numbers, of_frame, read_dicom, states_rescale, text
-from lunglens.read.dicom.pixels.shutter import shutter_opening
+from lunglens.read.dicom.pixels.bits import rescale_of
+from lunglens.read.dicom.pixels.shutter import SHUTTER_IGNORED, hides_chest, shutter_opening
 from lunglens.read.dicom.pixels.stored import stored_values
 from lunglens.read.files import File
 from lunglens.read.pixels import intensity
-from lunglens.read.pixels.film import Lut, find_film
-from lunglens.read.pixels.lut import coded, sample
+from lunglens.read.pixels.anatomy import Lut
+from lunglens.read.pixels.field import blackened, find_field
+from lunglens.read.pixels.lut import as_lut
 from lunglens.read.pixels.reduced import shrink_factor, shrunk_jpeg, shrunk_jpeg_2000
 from lunglens.study import Decoded, Pixels, Units
 
@@ -25,6 +27,8 @@ from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels.utils import get_j2k_parameters
 
 LEAST_WINDOW_SHARE = 0.25  # a window that holds less of the image was meant for other pixels
+JUMP = 1 / 3  # of the range: a wrap round, spread over two coarse pixels
+SAMPLED_ROW_STEP = 16
 
 SCALABLE = (uid.JPEGBaseline8Bit, uid.JPEG2000Lossless, uid.JPEG2000)
 
@@ -36,20 +40,27 @@ def xray_pixels(file: File, least_side: int | None) -> Decoded:
     stored = None if is_padded else _coarse_levels(dataset, shape, shrink_factor(shape, least_side))
     stored = stored_values(dataset, 0) if stored is None else stored
     to_greys = _plain_lut(dataset, stored)
-    stored, hidden = _blackened(stored, _padding(dataset, stored), to_greys)
-    if (shown := shutter_opening(dataset, stored, to_greys)) is not None:
-        stored, hidden = _blackened(stored, ~shown if hidden is None else hidden | ~shown, to_greys)
-    film = find_film(stored, to_greys, shown)
+    if (padding := _padding(dataset, stored)) is not None:
+        stored = blackened(stored, ~padding, to_greys)
+    shown, notes = shutter_opening(dataset, stored.shape), list[str]()
+    if shown is not None and hides_chest(stored, shown, to_greys):
+        shown, notes = None, [SHUTTER_IGNORED]
+    stored, shown, film = find_field(stored, to_greys, shown)
 
-    values, codes = coded(stored)
-    values = _modality_values(dataset, 0, values)
-    body = sample(values, codes, film)
-    if hidden is not None and not (unseen := intensity.sample(hidden, film)).all():
-        body = body[~unseen]
-    values = _through_voi(dataset, values, body)
+    sampled = intensity.sample(stored, film)
+    is_body = np.ones(sampled.shape, bool) if shown is None else intensity.sample(shown, film)
+    if padding is not None:
+        is_body = is_body & ~intensity.sample(padding, film)
+    body = _modality_values(dataset, 0, sampled[is_body | ~is_body.any()].astype(np.float32))
+
+    values, indices = as_lut(stored)
+    values = _through_voi(dataset, _modality_values(dataset, 0, values), body)
     if _is_inverted(dataset):
         np.negative(values, out=values)
-    return Decoded(intensity.stretched(values, sample(values, codes, film)), shape, codes, film)
+    seen = (
+        intensity.sample(values, film) if indices is None else values[sampled.view(indices.dtype)]
+    )
+    return Decoded(intensity.stretched(values, seen), shape, indices, film, tuple(notes))
 
 
 def _plain_lut(dataset: Dataset, stored: NDArray[Any]) -> Lut:
@@ -65,17 +76,6 @@ def _plain_lut(dataset: Dataset, stored: NDArray[Any]) -> Lut:
     return lambda some: sign * _looked_up(dataset, table, modality(some))
 
 
-def _blackened(
-    stored: NDArray[Any], hidden: NDArray[np.bool_] | None, to_greys: Lut
-) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-    """Give hidden pixels the darkest value among the others, unless all are hidden."""
-    if hidden is None or hidden.all():
-        return stored, None
-    seen = stored[~hidden]
-    ends = np.array([seen.min(), seen.max()])
-    return np.where(hidden, ends[to_greys(ends).argmin()], stored), hidden
-
-
 def _coarse_levels(dataset: Dataset, shape: tuple[int, int], factor: int) -> NDArray[Any] | None:
     """Return shrunk stored values without decoding the fine detail, where the format allows."""
     syntax = dataset.file_meta.TransferSyntaxUID
@@ -87,11 +87,12 @@ def _coarse_levels(dataset: Dataset, shape: tuple[int, int], factor: int) -> NDA
         if syntax == uid.JPEGBaseline8Bit:
             return shrunk_jpeg(frame, shape, factor)
         stated = get_j2k_parameters(frame)
-        if (
-            stated.get("is_signed") is False
-            and stated["precision"] == dataset.get("BitsStored") <= 16
-        ):
-            return shrunk_jpeg_2000(frame, shape, stated["precision"], factor)
+        bits = dataset.get("BitsStored")
+        if stated.get("is_signed") is False and stated["precision"] == bits <= 16:
+            coarse = shrunk_jpeg_2000(frame, shape, bits, factor)
+            # Values that wrap round, from a wrong sign or lost bits, need the exact checks.
+            steps = np.abs(np.diff(coarse[::SAMPLED_ROW_STEP].astype(np.int32)))
+            return coarse if np.sum(steps > JUMP * 2**bits) < len(steps) / 2 else None
     return None
 
 
@@ -151,8 +152,9 @@ def _modality_values(dataset: Dataset, frame: int, pixels: Pixels) -> Pixels:
         if text(tables[0], "ModalityLUTType") == "HU":  # which only wrap round in unsigned entries
             values[values >= 32768] -= 65536
         return values
-    pixels *= np.float32(next(iter(numbers(source, "RescaleSlope")), 1) or 1)
-    pixels += np.float32(next(iter(numbers(source, "RescaleIntercept")), 0))
+    slope, intercept = rescale_of(dataset, frame)
+    pixels *= np.float32(slope)
+    pixels += np.float32(intercept)
     return pixels
 
 
