@@ -83,6 +83,6 @@ _PLACES, _SIGNS = map(np.array, zip(*map(_shuffle_for, POSES), strict=True))
 
 
 def in_poses(features: Features, poses: NDArray[np.intp]) -> Features:
-    """Return each row of features in its pose, an index into POSES. A turn only reorders the numbers."""
+    """Return each row in its pose, an index into POSES. A turn only reorders the numbers."""
     posed = np.take_along_axis(np.atleast_2d(features), _PLACES[poses], axis=1)
     return np.asarray(posed * _SIGNS[poses])

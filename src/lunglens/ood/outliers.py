@@ -16,7 +16,7 @@ MARGIN = SIDE // 4
 
 
 def augmented(pixels: Grey, random: Generator) -> Grey:
-    """Return the image with other framing, contrast and sharpness, and perhaps a border or a label."""
+    """Return the image with other framing, contrast and sharpness, perhaps with a border."""
     fill = int(random.choice([0, 0, int(pixels.min()), int(random.integers(256))]))
     # Past the edge comes either the plain ground of a collimator or more of the body.
     around = np.pad(pixels, MARGIN, constant_values=fill)

@@ -95,7 +95,7 @@ def test_the_film_is_found_in_surroundings_that_pass_for_anatomy(chest, around):
     else:
         ground = np.asarray(Image.fromarray(wrong_kinds.picture("camera.png")).resize((700, 700)))
         if around == "light box":
-            ground = 250 - 240 * ((np.indices((700, 700)) / 700 - 0.5) ** 2).sum(axis=0)
+            ground = 160 - 240 * ((np.indices((700, 700)) / 700 - 0.5) ** 2).sum(axis=0)
         picture, place = ground.astype(np.uint8), 0.01
         picture[150:460, 160:470] = chest
     assert find_film(picture).region == pytest.approx(np.r_[160, 150, 470, 460] / 700, abs=place)

@@ -3,7 +3,7 @@
 From the middle of the anatomy, each side moves out to the film's edge.
 """
 
-from itertools import combinations, product
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,23 +95,28 @@ def _search(pixels: NDArray[Any], to_greys: Lut) -> Placement | None:
         return None
     if plain.mean() > MOSTLY_PLAIN and (small_film := _lone_object(small.greys)):
         return small_film.on_pixels(pixels.shape)
-    box, turn = None, np.eye(3)
-    if not is_busy and anatomy_density(small.anatomy).any():
-        box = _film_box(small)
-        is_clear_of_sides = plain[:, [0, -1]].sum() >= 3  # a skewed film's corners touch them
-        if (box is not None or is_clear_of_sides) and (degrees := _skew(small)):
-            turn = _turn(degrees, small.greys.shape)
-            box = _film_box(_levelled(small, turn))
-    if box is None or _area(box) > WHOLE_PICTURE * small.greys.size:
-        box, turn = _outlined_chest(small.greys) if as_whole < LEAST_CHEST else None, np.eye(3)
-    if box is None:
-        return None
-    film = _snapped(pixels, to_greys, turn, box, small.scale)
+    film = None if is_busy else _bordered_film(pixels, to_greys, small, plain)
+    as_cropped = chest_correlation(film.cut(small.greys)) if film else as_whole
+    if max(as_whole, as_cropped) < LEAST_CHEST and (box := _outlined_chest(small.greys)):
+        return _snapped(pixels, to_greys, np.eye(3), np.array(box, float), small.scale)
     # Lungs clipped to black or white pass for a border, but the chest is less whole without them.
-    loses_lung = as_whole > max(
-        LEAST_CHEST, chest_correlation(film.cut(small.greys)) + 2 * CLEAR_GAIN
-    )
-    return None if loses_lung else film
+    return None if as_whole > max(LEAST_CHEST, as_cropped + 2 * CLEAR_GAIN) else film
+
+
+def _bordered_film(
+    pixels: NDArray[Any], to_greys: Lut, small: Thumbnail, plain: Mask
+) -> Placement | None:
+    """Find a film, perhaps skewed, by the lack of anatomy around it."""
+    if not anatomy_density(small.anatomy).any():
+        return None
+    box, turn = _film_box(small), np.eye(3)
+    is_clear_of_sides = plain[:, [0, -1]].sum() >= 3  # a skewed film touches them with its corners
+    if (box is not None or is_clear_of_sides) and (degrees := _skew(small)):
+        turn = _turn(degrees, small.greys.shape)
+        box = _film_box(_levelled(small, turn))
+    if box is None or _area(box) > WHOLE_PICTURE * small.greys.size:
+        return None
+    return _snapped(pixels, to_greys, turn, box, small.scale)
 
 
 def _lone_object(greys: Floats) -> Placement | None:
@@ -125,23 +130,21 @@ def _lone_object(greys: Floats) -> Placement | None:
     return box if min(sides) > RUN and np.prod(sides) < SMALL_FILM / 2 * greys.size else None
 
 
-def _outlined_chest(greys: Floats) -> NDArray[np.float64] | None:
+def _outlined_chest(greys: Floats) -> tuple[int, int, int, int] | None:
     """Find a chest within four straight edges, where the surroundings pass for anatomy."""
-    jumps = [_jumps(each) for each in (greys.T, greys)]
-    columns, rows = (_longest_lines(each) for each in jumps)
-    best, box = LEAST_CHEST, None
-    for (left, right), (top, bottom) in product(combinations(columns, 2), combinations(rows, 2)):
-        # One beside the middle may be a thumbnail, or one film of two.
-        is_central = left < greys.shape[1] / 2 - RUN < right - 2 * RUN
-        is_central &= top < len(greys) / 2 - RUN < bottom - 2 * RUN
-        if not is_central or (right - left) * (bottom - top) < SMALL_FILM * greys.size:
-            continue
-        sides = jumps[0][[left, right], top:bottom], jumps[1][[top, bottom], left:right]
-        if min(side.mean(axis=1).min() for side in sides) > HALF_EDGE:
-            correlation = chest_correlation(greys[top:bottom, left:right])
-            if correlation > best:
-                best, box = correlation, np.array([left, top, right, bottom], float)
-    return box
+    upright, level = _jumps(greys.T), _jumps(greys)
+    found = [
+        (chest_correlation(greys[top:bottom, left:right]), left, top, right, bottom)
+        for left, right in combinations(_longest_lines(upright), 2)
+        for top, bottom in combinations(_longest_lines(level), 2)
+        if (right - left) * (bottom - top) > SMALL_FILM * greys.size
+        and upright[[left, right], top:bottom].mean(axis=1).min() > HALF_EDGE
+        and level[[top, bottom], left:right].mean(axis=1).min() > HALF_EDGE
+    ]
+    correlation, left, top, right, bottom = max(found, default=(0, 0, 0, 0, 0))
+    # One beside the middle may be one film of two.
+    is_central = left + RUN < greys.shape[1] / 2 < right - RUN and top < len(greys) / 2 < bottom
+    return (left, top, right, bottom) if is_central and correlation > LEAST_CHEST else None
 
 
 def _longest_lines(jumps: Mask) -> list[int]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 EDGES = ("LeftVertical", "UpperHorizontal", "RightVertical", "LowerHorizontal")
 LUNG_FIELDS = Placement.of_region((0.1, 0.1, 0.9, 0.85))  # where they may lie in a film
 MOST_HIDDEN = 0.05  # of the anatomy there; a round shutter takes a little off the corners
+TWO_FILMS_WIDE = 1.7  # width over height; no single chest is so wide
 WHOLE_CHEST = 0.65  # of `chest_correlation`: most films reach it, and few that are cut
 
 SHUTTER_IGNORED = (
@@ -96,8 +97,9 @@ def hides_chest(stored: NDArray[Any], shown: Mask, to_greys: Lut) -> bool:
         return True
     # What it hides may as well be clutter, or a second image, around a whole chest.
     inside = chest_correlation(Placement.around(is_open).cut(greys))
-    gain = inside - chest_correlation(film.cut(greys))
-    if inside > LEAST_CHEST and gain > CLEAR_GAIN:
+    width, height = film.size_in(greys.shape)
+    is_better = inside > chest_correlation(film.cut(greys)) + CLEAR_GAIN
+    if inside > LEAST_CHEST and (is_better or width > TWO_FILMS_WIDE * height):
         return False
     if inside < WHOLE_CHEST:
         return True
