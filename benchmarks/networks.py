@@ -65,7 +65,7 @@ def _test_images(model: ModelFolder, every: int) -> np.ndarray:
     settings = model.spec.preprocessing
     tests = [e for e in load_dataset(SHARED / "xray/screening.csv").examples if e.split == "test"]
     pictures = (read_picture(example.open("xray"), settings) for example in tests[::every])
-    return np.stack([prepare(grey, settings, film).pixels for grey, _, film, _ in pictures])
+    return np.stack([prepare(grey, settings, film).pixels for grey, _, film in pictures])
 
 
 def _agreement(model: ModelFolder, first: np.ndarray, second: np.ndarray) -> float:

@@ -82,7 +82,7 @@ def _exact_results(files: list[Path]) -> Iterator[dict]:
     spec = engine.folder.spec
     for file in files:
         study = open_study(file, kind="xray")
-        grey, _, film, _ = read_picture(study, spec.preprocessing, None)
+        grey, _, film = read_picture(study, spec.preprocessing, None)
         pixels = prepare(grey, spec.preprocessing, film).pixels
         check = Checker(spec.kind, engine.folder.detector_file)(pixels)
         answer = {"most_likely": None, "possible": []}

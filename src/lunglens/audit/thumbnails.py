@@ -79,7 +79,7 @@ def usual_kind(previews: Iterable[Preview | LungLensError]) -> Kind | None:
 
 def _preview(example: Example) -> tuple[Preview, bytes]:
     study = example.open()
-    grey, (height, width), crop, _ = read_picture(study, SMALL, LEAST_SIDE)
+    grey, (height, width), crop = read_picture(study, SMALL, LEAST_SIDE)
     preview = Preview(
         kind=study.kind,
         width=width,

@@ -1,6 +1,6 @@
 """Reading an image, and cropping and resizing it to a network's square."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -10,7 +10,7 @@ from lunglens.geometry.placement import Placement, Region
 from lunglens.preprocess.body import body_box
 from lunglens.preprocess.greys import Grey, Preprocessing, resize, to_grey
 from lunglens.read.pixels.lut import apply_lut
-from lunglens.study import Box, Study
+from lunglens.study import Box, Decoded, Study
 
 LEAST_READ_SIDE = 700  # enough for a report's picture, so that one decoding serves both
 
@@ -19,7 +19,11 @@ class Picture(NamedTuple):
     grey: Grey  # all of it, perhaps smaller than its file has it
     full_shape: tuple[int, int]
     crop: Box | Placement | None  # a manifest's box or else an X-ray's film, for `prepare`
-    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, image: Decoded, study: Study, settings: Preprocessing) -> Self:
+        grey = apply_lut(to_grey(image.values, study.units, settings), image.stored)
+        return cls(grey, image.full_shape, study.box or image.film)
 
 
 class Prepared(NamedTuple):
@@ -37,9 +41,11 @@ def read_picture(
     study: Study, settings: Preprocessing, least_side: int | None = LEAST_READ_SIDE
 ) -> Picture:
     """Decode an image, smaller where that is quicker, and say what a network should see of it."""
-    image = study.decoded(least_side and max(least_side, 2 * settings.size))
-    grey = apply_lut(to_grey(image.values, study.units, settings), image.stored)
-    return Picture(grey, image.full_shape, study.box or image.film, image.notes)
+    return Picture.of(decode(study, settings, least_side), study, settings)
+
+
+def decode(study: Study, settings: Preprocessing, least_side: int | None) -> Decoded:
+    return study.decoded(least_side and max(least_side, 2 * settings.size))
 
 
 def prepare(grey: Grey, settings: Preprocessing, crop: Box | Placement | None = None) -> Prepared:

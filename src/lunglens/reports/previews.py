@@ -19,7 +19,7 @@ def preview_png(job: tuple[Study, Preprocessing]) -> bytes:
     across, side = ceil(sqrt(len(indices))), settings.size
     sheet = Image.new("L", (across * side, ceil(len(indices) / across) * side))
     if study.kind == "xray":
-        grey, _, crop, _ = read_picture(study, settings)
+        grey, _, crop = read_picture(study, settings)
         greys = [grey]
     else:
         slices, crop = study.slices(indices.tolist()), study.box

@@ -7,14 +7,8 @@ from PIL import Image
 
 from lunglens.geometry.placement import Placement
 from lunglens.ood.input_check import Checker, InputCheck
-from lunglens.preprocess import (
-    LEAST_READ_SIDE,
-    Grey,
-    Prepared,
-    Preprocessing,
-    prepare,
-    read_picture,
-)
+from lunglens.preprocess import LEAST_READ_SIDE, Grey, Prepared, Preprocessing, prepare
+from lunglens.preprocess.inputs import Picture, decode
 from lunglens.read.pixels.reduced import shrink_factor
 from lunglens.study import Box, Study
 
@@ -59,10 +53,10 @@ def input_of(
 
 def run_job(job: ImageJob) -> Input:
     """Decode, prepare and check one image."""
-    least_side = None if job.whole else LEAST_READ_SIDE
-    grey, full_shape, crop, notes = read_picture(job.study, job.settings, least_side)
+    image = decode(job.study, job.settings, None if job.whole else LEAST_READ_SIDE)
+    grey, full_shape, crop = Picture.of(image, job.study, job.settings)
     given = input_of(grey, job.settings, crop, picture=job.picture)
     # Beside the network, the detector's products would set BLAS threads spinning on its cores.
     check = job.checker(given.prepared.pixels) if job.checker else InputCheck()
-    check = check._replace(notes=notes + check.notes)
+    check = check._replace(notes=image.notes + check.notes)
     return given._replace(shape=full_shape, is_shrunk=grey.shape != full_shape, check=check)

@@ -37,7 +37,7 @@ def prepared(image):
         image = phantoms.xray_dataset(grey)
     if isinstance(image, Dataset):
         image = study_from_dataset(image)
-    grey, _, crop, _ = read_picture(image, SETTINGS)
+    grey, _, crop = read_picture(image, SETTINGS)
     return prepare(grey, SETTINGS, crop)
 
 
@@ -147,7 +147,7 @@ def test_an_array_and_training_see_the_film_and_its_lesions_in_place(tmp_path):
 def test_a_small_film_in_a_large_jpeg_is_not_decoded_small(tmp_path):
     film = np.asarray(Image.fromarray(FILM).resize((720, 720)))
     file = phantoms.write_picture(tmp_path / "a.jpg", np.pad(film, 1100))
-    grey, _, crop, _ = read_picture(open_study(file, kind="xray"), SETTINGS)
+    grey, _, crop = read_picture(open_study(file, kind="xray"), SETTINGS)
     assert crop.size_in(grey.shape) == pytest.approx((720, 720), abs=3)
 
 

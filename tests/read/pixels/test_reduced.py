@@ -32,7 +32,7 @@ CHEST = phantoms.xray(SHAPE)
 
 def difference(study, least_side, smallest=None):
     """Return how far a shrunk image is from the whole one, both taken to one small size."""
-    grey, full_shape, *_ = read_picture(study, Preprocessing(size=16), least_side)
+    grey, full_shape, _ = read_picture(study, Preprocessing(size=16), least_side)
     assert full_shape == study.image().shape
     assert least_side <= min(grey.shape) < 2 * least_side or min(grey.shape) == smallest
     images = (grey / np.float32(255), study.image())

@@ -13,18 +13,6 @@ from pathlib import PurePath
 from typing import IO, Any, BinaryIO, cast
 from unicodedata import normalize
 
-from lunglens.errors import ReadError
-from lunglens.read import limits
-from lunglens.read.files import CHUNK_BYTES, File
-
-# GDCM takes any `dl` on the path for a Python 2 module and then breaks pydicom's import.
-if "dl" not in sys.modules:
-    sys.modules["dl"] = None  # type: ignore[assignment]
-    try:
-        import pydicom
-    finally:
-        del sys.modules["dl"]
-
 import pydicom
 from pydicom import Dataset, uid
 from pydicom.datadict import dictionary_VR
@@ -32,6 +20,10 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag, Tag
 from pydicom.valuerep import STR_VR
+
+from lunglens.errors import ReadError
+from lunglens.read import limits
+from lunglens.read.files import CHUNK_BYTES, File
 
 # Real files break the standard all the time, and these warnings quote their header values.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"pydicom\.")

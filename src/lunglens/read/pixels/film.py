@@ -56,7 +56,6 @@ RIVAL = 0.7  # a thumbnail beside the film holds less anatomy than this, and a s
 NARROWEST, LONGEST = 0.45, 1.25  # one side over the other: of any film, and of most
 LEAST_SIDE = 10  # pixels of the thumbnail
 MOST_SKEW = 36  # degrees; steeper edges are the cut corners of a level field
-
 MOST_LINES = 8  # along each axis, that may be the sides of a film among clutter
 
 

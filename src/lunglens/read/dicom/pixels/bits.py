@@ -9,14 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset
 
 from lunglens.errors import ReadError
 from lunglens.read.dicom.file import numbers, of_frame, text
 from lunglens.read.pixels import intensity
-
-# isort: split
-# dicom_file must import pydicom first.
-from pydicom import Dataset
 
 Words = NDArray[Any]  # unsigned, with every bit as it was decoded
 

@@ -4,22 +4,19 @@ import math
 import struct
 from typing import Any
 
+import gdcm
 import numpy as np
 from numpy.typing import NDArray
-
-from lunglens.errors import ReadError
-from lunglens.read.dicom.file import states_rescale, text
-from lunglens.read.dicom.pixels.bits import from_words
-from lunglens.read.pixels import intensity
-
-# isort: split
-# dicom_file must import pydicom first.
-import gdcm
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import as_pixel_options, get_j2k_parameters
+
+from lunglens.errors import ReadError
+from lunglens.read.dicom.file import states_rescale, text
+from lunglens.read.dicom.pixels.bits import from_words
+from lunglens.read.pixels import intensity
 
 # Spectral selection and full progression are retired, but archives hold them.
 LOSSY_JPEG = (

@@ -7,6 +7,9 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels.utils import get_j2k_parameters
 
 from lunglens.read.dicom.file import numbers, of_frame, read_dicom, states_rescale, text
 from lunglens.read.dicom.pixels.bits import rescale_of
@@ -19,12 +22,6 @@ from lunglens.read.pixels.field import blackened, find_field
 from lunglens.read.pixels.lut import as_lut
 from lunglens.read.pixels.reduced import shrink_factor, shrunk_jpeg, shrunk_jpeg_2000
 from lunglens.study import Decoded, Pixels, Units
-
-# isort: split
-# dicom_file must import pydicom first.
-from pydicom import Dataset, uid
-from pydicom.encaps import encapsulate, generate_frames
-from pydicom.pixels.utils import get_j2k_parameters
 
 LEAST_WINDOW_SHARE = 0.25  # a window that holds less of the image was meant for other pixels
 JUMP = 1 / 3  # of the range: a wrap round, spread over two coarse pixels
