@@ -1,1 +1,1 @@
-"""Judging a data set before any training: leaks, copies, conflicting labels and shortcuts."""
+"""Checking a data set before any training: leaks, copies, conflicting labels and shortcuts."""

@@ -1,1 +1,1 @@
-"""Judging a model on labelled studies, and calibrating it."""
+"""Measuring a model on labelled studies, and calibrating it."""
