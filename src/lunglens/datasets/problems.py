@@ -24,7 +24,7 @@ class Problems:
     def add(self, row: int, cause: str, value: str) -> None:
         self._by_cause[cause].append((row, value))
 
-    def checked(self, row: int, read: Callable[..., Value], *cells: object) -> Value | None:
+    def checked(self, row: int, read: Callable[..., Value | None], *cells: object) -> Value | None:
         """Return what `read` makes of the cells, or note its BadCell and return None."""
         try:
             return read(*cells)
