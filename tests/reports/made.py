@@ -1,4 +1,4 @@
-"""Synthetic results, and a stand-in for screening that hands them out."""
+"""Synthetic results, and a screener that hands them out."""
 
 from contextlib import closing
 from io import BytesIO
@@ -7,14 +7,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from lunglens.decide.decision import Ruling, describe
+from lunglens.labels import propose_schema
 from lunglens.models.folder import ModelFolder
 from lunglens.models.spec import Card, ModelSpec
 from lunglens.preprocess import Preprocessing
 from lunglens.reports.run.folder import ResultsFolder
 from lunglens.result import Evidence, Result, SliceScore, View, Vote
+from lunglens.screening.answers import unscored
 from lunglens.study import Rejected
 
 LABELS = ["normal", "pneumonia", "covid"]
+TUBERCULOSIS = ["normal", "tuberculosis"]
 LIMIT = "It has seen <b>no</b> children."
 MODEL = ModelFolder(
     Path(),
@@ -42,27 +46,30 @@ def spot(column, row):
     return relevance
 
 
-def xray(name, finding=0.9, **fields):
-    possible = LABELS[1:] if finding > 0.7 else LABELS[:1] if finding < 0.3 else LABELS
-    view = View(jpeg=jpeg(), maps={"pneumonia": spot(1, 1), "covid": spot(7, 1)})
-    answer = {
+def xray(name, finding=0.9, *, labels=LABELS, separable=False, partial=False, **fields):
+    """The first label is for no finding. The others share `finding`, unless it is None."""
+    share = 0.9 if finding is None else finding
+    possible = labels[1:] if share > 0.7 else labels[:1] if share < 0.3 else labels
+    causes = [0.6 * share, 0.4 * share] if len(labels) > 2 else [share]
+    decision = describe(
+        propose_schema(labels),
+        Ruling(possible, possible[0], "A reason."),
+        None if finding is None else dict(zip(labels, [1 - share, *causes], strict=True)),
+        [] if separable else [labels[:1], labels[1:]],
+        partial=partial,
+    )
+    maps = dict(zip(labels[1:], [spot(1, 1), spot(7, 1)], strict=False))
+    study = {
         "id": name,
         "source": f"{name}.dcm",
         "kind": "xray",
-        "status": "decided" if len(possible) == 1 else "uncertain",
-        "label": possible[0] if len(possible) == 1 else None,
-        "possible": possible,
-        "probabilities": dict(
-            zip(LABELS, [1 - finding, finding * 0.6, finding * 0.4], strict=True)
-        ),
-        "reason": "A reason.",
         "model": MODEL.ref,
-        "evidence": Evidence(views=(view,), map_method="generic"),
+        "evidence": Evidence(views=(View(jpeg=jpeg(), maps=maps),), map_method="generic"),
     }
-    return Result(**answer | fields)
+    return Result(**study | decision._asdict() | fields)
 
 
-def scan(name, depths=(10, 20, 30, 110)):
+def scan(name, depths=(10, 20, 30, 110), **options):
     """Four slices of a 200 x 300 mm body, each brighter than the last; the third is the worst."""
     scores = [-1.0, 0.05, 1.5, 0.5]
     views = [
@@ -89,11 +96,13 @@ def scan(name, depths=(10, 20, 30, 110)):
         p=0.031,
         votes=votes,
         evidence=Evidence(views=tuple(views)),
+        **options,
     )
 
 
 def broken(name):
-    return Result(id=name, source=f"{name}.dcm", status="error", reason="The file is cut short.")
+    study = Rejected(id=name, source=f"{name}.dcm", status="error", reason="The file is cut short.")
+    return unscored(study, study.status, study.reason)
 
 
 def recording(folder, results, left_out=(), asked=None):

@@ -7,12 +7,14 @@ import pydicom
 import pytest
 
 import lunglens
+from lunglens.decide.decision import Decision
 from lunglens.read import find_studies, open_study
 from lunglens.reports.dicom import RESEARCH_ONLY, dicom_objects, write_dicom
 from lunglens.result import SliceScore
 from lunglens.study import LeftOut
 from tests import phantoms
 from tests.needs import program
+from tests.reports.made import TUBERCULOSIS, xray
 
 UNTIDY = {
     "SpecificCharacterSet": "ISO_IR 100",
@@ -34,6 +36,18 @@ def model(tiny_model):
 
 def screened(model, folder, **tags):
     return model.screen(phantoms.write_dicom(folder / "in.dcm", phantoms.xray_dataset(**tags)))[0]
+
+
+def decision_of(result):
+    return {field: getattr(result, field) for field in Decision._fields}
+
+
+def evaluations(group):
+    return [(each.name.value, each.value.value) for each in group.get_qualitative_evaluations()]
+
+
+def answer_of(result):
+    return [("TRIAGE", result.triage.upper()), ("STATUS", result.status.upper())]
 
 
 def validation_errors(paths):
@@ -66,9 +80,10 @@ def test_the_report_reads_back_as_tid_1500(model, tmp_path):
     report = hd.sr.srread(write_dicom(result, tmp_path)[1])
     (group,) = report.content.get_image_measurement_groups()
     values = {each.name.value: each.value for each in group.get_measurements()}
-    expected = {f"P:{label}": value for label, value in result.probabilities.items()}
+    normal = result.probabilities["normal"]
+    expected = {"SCORE": 1 - normal, "P:normal": normal, "P:pneumonia|covid": 1 - normal}
     assert values == pytest.approx(expected, abs=1e-6)
-    assert group.get_qualitative_evaluations()[0].value.value == result.status.upper()
+    assert evaluations(group)[:2] == answer_of(result)
     assert group.source_images[0].referenced_sop_instance_uid == result.instance_uid
     comments = {element.value for element in report.iterall() if element.keyword == "TextValue"}
     assert {RESEARCH_ONLY, result.reason} <= comments
@@ -124,11 +139,21 @@ def test_the_command_writes_them_and_prints_no_name(tiny_model, tmp_path):
 
 
 def test_an_answer_by_a_test_or_a_vote_has_its_objects_too(model, tmp_path):
-    result = screened(model, tmp_path).model_copy(update={"probabilities": None})
+    result = screened(model, tmp_path).model_copy(update=decision_of(xray("a", None)))
     paths = write_dicom(result, tmp_path)
     (group,) = hd.sr.srread(paths[1]).content.get_image_measurement_groups()
     assert group.get_measurements() == []
-    assert group.get_qualitative_evaluations()[0].value.value == result.status.upper()
+    assert evaluations(group)[:2] == answer_of(result)
+    assert validation_errors(paths) == []
+
+
+@pytest.mark.parametrize("finding", [0.1, 0.5, 0.9])
+def test_a_model_of_another_disease_never_says_pneumonia(model, tmp_path, finding):
+    answer = xray("a", finding, labels=TUBERCULOSIS)
+    own = decision_of(answer) | {"evidence": answer.evidence}
+    paths = write_dicom(screened(model, tmp_path).model_copy(update=own), tmp_path)
+    for text in (path.read_bytes().lower() for path in paths):
+        assert (b"tuberculosis" in text, b"pneumonia" in text) == (True, False)
     assert validation_errors(paths) == []
 
 

@@ -25,6 +25,10 @@ def rows_of(folder):
         return list(csv.DictReader(file))
 
 
+def document_of(folder):
+    return json.loads((folder / "results.json").read_bytes())
+
+
 def plain(count):
     return [xray(f"s{n}", evidence=Evidence()) for n in range(count)]
 
@@ -37,7 +41,7 @@ def interrupt(path, results, after, settings=""):
 def test_the_files_hold_every_study_in_input_order(tmp_path):
     results = [broken("a"), xray("b", 0.5, source='Müller, "x"\n.dcm'), scan("c")]
     write_folder(tmp_path, results, [LeftOut(source="notes.txt", reason="Not an image.")])
-    rows, document = rows_of(tmp_path), json.loads((tmp_path / "results.json").read_bytes())
+    rows, document = rows_of(tmp_path), document_of(tmp_path)
     assert [row["source"] for row in rows] == [result.source for result in results]
     assert [row["p_normal"] for row in rows[:2]] == ["", "0.5"]
     assert (rows[2]["slices_read"], rows[2]["signed_rank_p"]) == ("4", "0.031")
@@ -136,25 +140,35 @@ def test_memory_does_not_grow_with_the_studies(tmp_path):
     assert peak(1000) < 1.5 * peak(100)
 
 
-def test_samples_of_version_1_are_what_is_written_and_resumed(tmp_path):
-    shutil.copy(SAMPLES / "journal-1.sqlite", tmp_path / JOURNAL)
-    with open_folder(tmp_path) as folder:
+def resumed_from(journal, path):
+    shutil.copy(SAMPLES / journal, path / JOURNAL)
+    with open_folder(path) as folder:
         assert folder.resumed_count == 2
         list(recording(folder, [xray("a"), scan("b"), broken("c")]))
         folder.finish()
-    assert rows_of(tmp_path) == rows_of(SAMPLES)
-    written, sample = (
-        json.loads((path / "results.json").read_bytes()) for path in (tmp_path, SAMPLES)
-    )
-    assert written["format_version"] == sample["format_version"]
-    assert [Result(**each) for each in written["results"]] == [
-        Result(**each) for each in sample["results"]
-    ]
+    return path
+
+
+def test_a_journal_of_version_1_resumes_with_its_answers_and_gains_triage_and_score(tmp_path):
+    rows = rows_of(resumed_from("journal-1.sqlite", tmp_path))
+    for row, old in zip(rows, rows_of(SAMPLES), strict=True):
+        assert row.items() >= (old | {"format_version": "2"}).items()
+    written, sample = (document_of(path)["results"] for path in (tmp_path, SAMPLES))
+    for result, old in zip(written, sample, strict=True):
+        assert result.items() >= old.items()
+    assert [row["triage"] for row in rows] == ["flagged", "flagged", "not-screened"]
+    assert [result["score"] for result in written] == pytest.approx([0.9, 0.9, None])
+
+
+def test_samples_of_version_2_are_what_is_written_and_resumed(tmp_path):
+    resumed_from("version-2/journal.sqlite", tmp_path)
+    assert rows_of(tmp_path) == rows_of(SAMPLES / "version-2")
+    assert document_of(tmp_path) == document_of(SAMPLES / "version-2")
 
 
 def test_a_newer_or_damaged_journal_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / JOURNAL)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(UsageError, match="newer"):
         open_folder(tmp_path)
     (tmp_path / JOURNAL).write_text("damaged" * 100)

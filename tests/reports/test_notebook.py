@@ -1,14 +1,21 @@
 from lunglens.reports.notebook import result_html, to_dataframe
-from tests.reports.made import broken, scan, xray
+from tests.reports.made import TUBERCULOSIS, broken, scan, xray
 
 
 def test_a_result_shows_its_answer_and_heatmap_and_keeps_text_as_text():
     html = result_html(xray("a", source="<script>.dcm"))
-    assert "Pneumonia or COVID-19" in html
+    assert html.index("Flagged") < html.index("Pneumonia-like opacity") < html.index("90%")
+    assert "covid" not in html.partition("alt=")[2].lower()
     assert "data:image/png;base64," in html
     assert "&lt;script&gt;.dcm" in html
     assert "4 of 9 slices" in result_html(scan("a"))
     assert "<img" not in result_html(broken("a"))
+
+
+def test_a_model_of_another_disease_never_says_pneumonia():
+    for finding in (0.1, 0.5, 0.9):
+        text = result_html(xray("a", finding, labels=TUBERCULOSIS)).partition("alt=")[2].lower()
+        assert ("tuberculosis" in text, "pneumonia" in text) == (True, False)
 
 
 def test_a_batch_becomes_a_frame_with_numeric_probabilities():
@@ -16,4 +23,5 @@ def test_a_batch_becomes_a_frame_with_numeric_probabilities():
     assert frame["source"].tolist() == ["a.dcm", "=b.dcm"]
     assert frame["p_normal"].isna().tolist() == [True, False]
     assert frame["p_normal"].mean() == 0.5
+    assert (frame["triage"].tolist(), frame["score"][1]) == (["not-screened", "review"], 0.5)
     assert to_dataframe([]).empty

@@ -13,7 +13,7 @@ from lunglens.reports.run import report
 from lunglens.result import Evidence
 from lunglens.study import LeftOut
 from tests.browser import browser, page  # noqa: F401
-from tests.reports.made import LIMIT, broken, scan, write_folder, xray
+from tests.reports.made import LIMIT, TUBERCULOSIS, broken, scan, write_folder, xray
 
 MARKUP = '</script><img src=x onerror="window.ran=1">'
 
@@ -52,17 +52,33 @@ def test_the_worklist_is_sorted_searched_and_filtered(visit):
     tab = visit(results, [LeftOut(source="dose.dcm", reason="A dose report.")])
     names = tab.locator(".study b")
     expect(names).to_have_text(["worst.dcm", "unsure.dcm", "cut.dcm", "mild.dcm"])
-    expect(tab.locator(".probability b")).to_have_text(["1%", "59%", "40%"])
+    expect(tab.locator(".triage")).to_have_text(["Flagged", "Review", "Not screened", "Clear"])
+    expect(tab.locator(".score")).to_have_text(["99%", "50%", "", "10%"])
+    expect(tab.locator(".probability b")).to_have_text(["1%", "99%"])
     expect(tab.get_by_text(LIMIT)).to_be_visible()
     expect(tab.locator(".left-out")).to_contain_text("A dose report.")
     tab.keyboard.type("jj")
     expect(tab.locator(".answer")).to_contain_text("The file is cut short.")
     tab.keyboard.type("/MILD")
     expect(names).to_have_text(["mild.dcm"])
-    tab.get_by_role("button", name="1 uncertain").click()
+    tab.get_by_role("button", name="1 review").click()
     expect(tab.get_by_text("No study matches.")).to_be_visible()
     tab.get_by_role("searchbox").fill("")
     expect(names).to_have_text(["unsure.dcm"])
+
+
+@pytest.mark.parametrize(
+    ("model", "shown"),
+    [
+        ({}, ["No pneumonia-like opacity10%", "Pneumonia-like opacity90%"]),
+        ({"separable": True}, ["No pneumonia-like opacity10%", "Pneumonia54%", "COVID-1936%"]),
+        ({"labels": TUBERCULOSIS}, ["No tuberculosis10%", "Tuberculosis90%"]),
+    ],
+)
+def test_probabilities_are_those_that_the_model_can_separate_in_its_own_words(visit, model, shown):
+    tab = visit([xray("a", **model)])
+    expect(tab.locator(".probability")).to_have_text(shown)
+    assert ("neumonia" in tab.inner_text("main")) == ("labels" not in model)
 
 
 def test_the_keyboard_works_heatmap_window_and_zoom(visit):
@@ -114,7 +130,7 @@ def test_the_other_planes_are_in_true_proportion(visit):
 
 
 def test_a_scan_without_geometry_or_probabilities(visit):
-    tab = visit([scan("a", [None] * 4).model_copy(update={"probabilities": None})])
+    tab = visit([scan("a", [None] * 4, finding=None)])
     expect(tab.get_by_text("Coronal · not to scale")).to_be_visible()
     expect(tab.get_by_text(LIMIT)).to_be_visible()
 

@@ -1,6 +1,4 @@
-import pytest
-
-from lunglens.reports.triage import group, headline, percent, worry
+from lunglens.reports.triage import percent, priority
 from tests.reports.made import broken, xray
 
 
@@ -13,34 +11,18 @@ def test_findings_come_first_and_unscreened_studies_precede_cleared_ones():
         xray("e", 1),
         xray("f", 0.2),
     ]
-    assert [each.id for each in sorted(results, key=worry, reverse=True)] == list("edbcfa")
+    assert [each.id for each in sorted(results, key=priority, reverse=True)] == list("edbcfa")
 
 
 def test_headlines_claim_neither_health_nor_a_cause_that_is_unknown():
-    assert headline(xray("a", 0.1)) == "No pneumonia-like opacity"
-    assert headline(xray("a", 0.5)) == "Uncertain"
-    assert headline(xray("a", 0.9)) == "Pneumonia or COVID-19"
-
-
-@pytest.mark.parametrize(
-    ("labels", "possible", "expected"),
-    [
-        (["covid", "non-covid"], ["non-covid"], "clear"),
-        (["covid", "non-covid"], ["covid", "non-covid"], "uncertain"),
-        (["viral", "bacterial"], ["viral"], "flagged"),
-        (["viral", "bacterial"], ["viral", "bacterial"], "uncertain"),
-    ],
-)
-def test_other_models_labels(labels, possible, expected):
-    label = possible[0] if len(possible) == 1 else None
-    result = xray("a", probabilities=dict.fromkeys(labels, 0.5), possible=possible, label=label)
-    assert group(result) == expected
+    assert xray("a", 0.1).headline == "No pneumonia-like opacity"
+    assert xray("a", 0.5).headline == "Pneumonia-like opacity not ruled out"
+    assert xray("a", 0.9).headline == "Pneumonia-like opacity"
 
 
 def test_scans_without_probabilities_are_ordered_too():
-    weak, strong = (xray("a", probabilities=None, label="covid", p=p) for p in (0.04, 0.001))
-    assert worry(strong) > worry(weak) > worry(xray("b", 0.5, probabilities=None))
-    assert group(xray("c", 0.9, probabilities=None)) == "flagged"
+    weak, strong = (xray("a", None, p=p) for p in (0.04, 0.001))
+    assert priority(strong) > priority(weak) > priority(xray("b", 0.5))
 
 
 def test_percentages_never_round_to_certainty():

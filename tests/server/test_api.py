@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 from zipfile import ZipFile
@@ -155,10 +156,27 @@ def test_the_worklist_sorts_filters_and_pages(server):
     assert (len(ranks), ranks) == (7, sorted(ranks))
     assert server.entries(limit=2, offset=3) == entries[3:5]
     assert [entry["source"] for entry in server.entries(group="unscreened")] == ["bad.png"]
+    assert server.entries(triage="not-screened") == server.entries(group="unscreened")
+    page = server.json("/api/results", triage="clear")
+    assert [*page["counts"]] == order
+    assert [*page["counts"].values()] == [*page["triage_counts"].values()]
+    assert Counter(page["triage_counts"]) == Counter(result["triage"] for result in results)
+    assert {entry["id"]: (entry["triage"], entry["score"]) for entry in entries} == {
+        result["id"]: (result["triage"], result["score"]) for result in results
+    }
     assert len(server.entries(kind="xray")) == 6
     assert server.entries(search="%") == []
     server.put(f"/api/results/{results[-1]['id']}/reading", json={"label": "normal"})
     assert (len(server.entries(read=True)), len(server.entries(read=False))) == (1, 6)
+
+
+def test_a_reading_of_an_outdated_result_is_refused(server):
+    server.screen({"a.png": png()})
+    (entry,) = server.entries()
+    for age_s, status, reading in ((1, 409, None), (0, 200, "covid")):
+        body = {"label": "covid", "screened_at": entry["screened_at"] - age_s}
+        assert server.put(f"/api/results/{entry['id']}/reading", json=body).status_code == status
+        assert server.entries()[0]["reading"] == reading
 
 
 def test_a_heatmap_has_the_images_shape_and_the_viewer_gets_every_label(server):

@@ -30,7 +30,7 @@ def test_dropped_files_folders_and_zips_reach_the_worklist_in_order(app, server,
     app.keyboard.press("/")
     app.keyboard.type("WARD")
     expect(app.locator(".study")).to_have_count(2)
-    app.click("[data-group=unscreened]")
+    app.click("[data-triage=not-screened]")
     expect(app.locator("#viewer")).to_contain_text("No study matches")
 
 

@@ -57,7 +57,7 @@ def test_under_the_unread_filter_a_correction_lands_on_the_same_study(names, app
     for key, label in ((NORMAL, "normal"), (COVID, "covid")):
         app.keyboard.press(key)
         saved(app, label)
-        wait(app, lambda: sum(map(int, app.locator("[data-group] b").all_inner_texts())) == 2)
+        wait(app, lambda: sum(map(int, app.locator("[data-triage] b").all_inner_texts())) == 2)
         shows(app, names[0])
     assert readings(server) == {names[0]: "covid"}
     app.keyboard.press("j")
@@ -201,6 +201,8 @@ def test_a_reading_does_not_pass_to_a_result_that_replaced_the_one_seen(names, a
     saves = Held(app, READING)
     app.keyboard.press(COVID)
     route = saves.take()
+    with server.service.database.transaction() as connection:  # as if by another model
+        connection.execute("UPDATE studies SET result = replace(result, '\"tiny\"', '\"older\"')")
     server.screen({names[0]: png(int(names[0][4]))})
     route.continue_()
     expect(app.get_by_role("alert")).to_contain_text("screened again")
