@@ -75,18 +75,12 @@ def _section(title: str, lines: list[str]) -> Iterator[RenderableType]:
         yield from (Text(f"\n{title}", "bold"), bullets)
 
 
-def _results(figures: list[Metric]) -> Table:
+def _results(metrics: list[Metric]) -> Table:
     table = Table("Data", "Metric", "Value", "Interval", "Studies")
-    for data, rows in groupby(figures, lambda figure: figure.data):
+    for data, rows in groupby(metrics, lambda metric: metric.data):
         for number, each in enumerate(rows):
             interval = "" if each.low is None else f"{each.low:.3f} to {each.high:.3f}"
-            cells = (
-                "" if number else data,
-                each.name,
-                f"{each.value:.3f}",
-                interval,
-                f"{each.count:,}",
-            )
-            table.add_row(*map(Text, cells))
+            cells = (each.name, f"{each.value:.3f}", interval, f"{each.count:,}")
+            table.add_row(*map(Text, ("" if number else data, *cells)))
         table.add_section()
     return table

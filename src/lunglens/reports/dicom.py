@@ -11,6 +11,7 @@ from datetime import datetime
 from importlib.metadata import version
 from io import BytesIO
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import highdicom as hd
@@ -42,6 +43,7 @@ RESEARCH_ONLY = "RESEARCH USE ONLY. Not a medical device; not for diagnosis."
 PARTIAL = "PARTIAL: part of the scan is missing."
 CAPTURE_SERIES, REPORT_SERIES = 9901, 9902  # after any series that a scanner makes
 BANNER_WIDTH, BANNER_MARGIN, LINE_HEIGHT = 420, 6, 19
+BANNER_CHARACTERS = 62  # in a line; a user's labels can be long
 LONGEST_MEANING = 64  # of a code
 
 # What files an object under the right patient and study. The rest of the header stays behind,
@@ -242,19 +244,19 @@ def _answer(result: Result) -> str:
 
 def _with_banner(picture: Image.Image, result: Result, view: View) -> Image.Image:
     """Put the warning and the answer in the pixels, where no viewer can hide them."""
-    lines = {RESEARCH_ONLY: "gold", f"LungLens. {_answer(result)}.": "white"}
+    texts = {RESEARCH_ONLY: "gold", f"LungLens. {_answer(result)}.": "white"}
     if view.slice_index is not None:
         scope = "the slices seen" if result.partial else "the whole scan"
-        lines[f"That is for {scope}. Slice {view.slice_index + 1} of {result.slice_count}."] = (
-            "white"
-        )
+        which = f"Slice {view.slice_index + 1} of {result.slice_count}"
+        texts[f"That is for {scope}. {which}."] = "white"
     if result.partial:
-        lines[PARTIAL] = "gold"
+        texts[PARTIAL] = "gold"
+    lines = [(line, texts[text]) for text in texts for line in wrap(text, BANNER_CHARACTERS)]
     height = BANNER_MARGIN + LINE_HEIGHT * len(lines)
     page = Image.new("RGB", (max(picture.width, BANNER_WIDTH), picture.height + height))
     page.paste(picture, ((page.width - picture.width) // 2, height))
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(13)
-    for number, (line, colour) in enumerate(lines.items()):
+    for number, (line, colour) in enumerate(lines):
         draw.text((BANNER_MARGIN, 4 + LINE_HEIGHT * number), line, colour, font)
     return page
 

@@ -49,7 +49,7 @@ def as_png(picture: Image.Image) -> bytes:
 
 
 def heatmap_png(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> bytes | None:
-    """Return the overlay of an image, or of a scan's most telling slice, if it has a map."""
+    """Return the overlay of an image, or of a scan's highest-scoring slice, if it has a map."""
     view = telling_view(result)
     return as_png(overlay(result, view, None, colour_map)) if view else None
 

@@ -34,11 +34,6 @@ def image_data(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> di
     }
 
 
-def viewer_data(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> dict[str, Any]:
-    """Return a result with its images and maps, ready for JSON."""
-    return answer_data(result) | image_data(result, colour_map)
-
-
 def telling_view(result: Result) -> View | None:
     """Return the image, or the highest-scoring slice of a scan, among those that have a map."""
     scores: dict[int | None, float] = {read.index: read.score for read in result.slices or ()}

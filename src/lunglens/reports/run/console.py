@@ -34,7 +34,7 @@ def print_table(journal: Journal) -> None:
         Column("Triage", no_wrap=True),
         Column("Study", overflow="fold"),
         Column("Answer", overflow="fold"),
-        Column("Probabilities" if in_full else "Score", justify="right", no_wrap=True),
+        Column("Score", justify="right", no_wrap=True),
         box=box.HORIZONTALS,
         show_lines=in_full,
         border_style="dim",
@@ -57,13 +57,9 @@ def _cells(result: Result, in_full: bool) -> tuple[Text, Text, Text, Text]:
         answer.append(f"\n{printable(result.reason)}")
     for note in result.notes:
         answer.append(f"\n{printable(note)}")
-    if not in_full:
-        return triage, study, answer, Text("" if result.score is None else percent(result.score))
-    if result.kind and result.model:
+    if in_full and result.kind and result.model:
         study.append(f"\n{result.kind}, model {printable(result.model.name)}", "dim")
-    probabilities = (
-        f"{printable(group.words)} {percent(group.probability):>4}"
-        for group in result.groups
-        if group.probability is not None
-    )
-    return triage, study, answer, Text("\n".join(probabilities))
+    for group in result.groups if in_full else ():
+        if group.probability is not None:
+            answer.append(f"\n{percent(group.probability):>4} {printable(group.words)}", "dim")
+    return triage, study, answer, Text("" if result.score is None else percent(result.score))

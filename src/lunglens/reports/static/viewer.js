@@ -135,7 +135,8 @@
       const { controls, data, views } = this;
       const maps = [views[data.first_view], ...views].flatMap((view) => view.maps);
       const texts = new Map(maps.map((map) => [map.label, map.text]));
-      controls.label.replaceChildren(...[...texts].map(([label, text]) => new Option(text, label)));
+      // Labels of one group differ only at the end of their text, which the narrow control would cut off.
+      controls.label.replaceChildren(...[...texts].map(([label, text]) => new Option(text.endsWith(`(${label})`) ? label : text, label)));
       controls.label.hidden = texts.size < 2;
       this.heatTools.hidden = !texts.size;
       if (!controls.colours.length) { // from then on the reader's choices hold from study to study
@@ -183,7 +184,7 @@
       this.scale.hidden = !map;
       if (map) {
         const ramp = paint({ width: 256, height: 1, values: [...Array(256).keys()] }, heatLut(stops, 0));
-        const method = data.map_method && ` (${METHODS[data.map_method] ?? data.map_method})`;
+        const method = data.map_method && ` · ${METHODS[data.map_method] ?? data.map_method}`;
         this.scale.replaceChildren(element("span", {}, `Relevance: ${map.text}`, method), "0", ramp, "1");
       }
       this.curve?.mark(view.slice_index);

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from lunglens.reports.run.console import print_table
+from lunglens.reports.run import console
 from tests.reports.made import TUBERCULOSIS, broken, open_folder, recording, xray
 
 
@@ -11,7 +11,7 @@ def printed(tmp_path, capsys):
     def printed(results):
         with open_folder(tmp_path) as folder:
             list(recording(folder, results))
-            print_table(folder.journal)
+            console.print_table(folder.journal)
         return capsys.readouterr().out
 
     return printed
@@ -24,6 +24,12 @@ def test_triage_comes_first_and_causes_share_one_probability(printed, more):
     rows = re.findall(r"^ +(\w[\w ]+?) +(\w)\.dcm", text, re.MULTILINE)
     assert rows == [("Flagged", "d"), ("Review", "c"), ("Not screened", "b"), ("Clear", "a")]
     assert ("90%" in text, "36%" in text, "covid" in text.lower()) == (True, False, False)
+
+
+def test_the_answer_has_room_in_a_narrow_terminal(printed, monkeypatch):
+    monkeypatch.setattr(console, "PIPED_WIDTH", 80)
+    text = printed([xray("a", 0.5, source="exports/ward-7/chest.dcm"), broken("b")])
+    assert "Pneumonia-like opacity not" in text
 
 
 def test_a_model_of_another_disease_never_says_pneumonia(printed):

@@ -17,7 +17,7 @@ from lunglens.study import LeftOut, Rejected
 from lunglens.system.spreadsheet import spreadsheet_text
 from tests.reports.made import MODEL, broken, open_folder, recording, scan, write_folder, xray
 
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 def rows_of(folder):
