@@ -1,7 +1,17 @@
 import pytest
 
+from lunglens.server import lanes
+from lunglens.server.dicom import sender
 from lunglens.server.settings import Settings
 from tests.server.rig import running
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_pauses():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lanes, "POLL_EVERY_S", 0.05)
+        patch.setattr(sender, "POLL_EVERY_S", 0.05)
+        yield
 
 
 @pytest.fixture

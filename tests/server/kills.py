@@ -10,8 +10,15 @@ from typing import NamedTuple
 import httpx
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
-from lunglens.server.dicom.node import send_at_once
-from tests.server.rig import LOOPBACK, ServerProcess, associate, dicom_bytes, form, until
+from tests.server.rig import (
+    LOOPBACK,
+    ServerProcess,
+    associate,
+    dicom_bytes,
+    form,
+    send_at_once,
+    until,
+)
 
 LONGEST_LIFE_S = 0.5  # after its share of the studies has been acknowledged
 

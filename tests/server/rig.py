@@ -16,8 +16,7 @@ import psutil
 from PIL import Image
 from pynetdicom import AE, evt
 
-from lunglens.server.dicom.node import send_at_once
-from lunglens.server.running import http_server, listen
+from lunglens.server.launch import http_server, listen
 from lunglens.server.service import Service
 from lunglens.server.settings import Settings
 from tests import phantoms
@@ -54,6 +53,11 @@ def dicom_bytes(dataset):
 
 def form(files):
     return [("files", pair) for pair in (files.items() if isinstance(files, dict) else files)]
+
+
+def send_at_once(event):
+    """Without this, each small DIMSE message waits 40 ms."""
+    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def associate(port, datasets, caller="SCANNER", called="LUNGLENS", **options):

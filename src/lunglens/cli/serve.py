@@ -36,25 +36,26 @@ def serve(
             rich_help_panel=HTTP,
         ),
     ] = None,
-    allow_host: Annotated[
+    allowed_hosts: Annotated[
         list[str] | None,
-        Option(help="A further name that clients may call this server by.", rich_help_panel=HTTP),
+        Option("--allow-host", help="A further name for this server.", rich_help_panel=HTTP),
     ] = None,
     dicom_port: Annotated[
         int | None, Option(min=0, max=65535, help="Receive DICOM here.", rich_help_panel=DICOM)
     ] = None,
     ae_title: Annotated[str, Option(help="This node's title.", rich_help_panel=DICOM)] = "LUNGLENS",
-    allow_caller: Annotated[
+    callers: Annotated[
         list[str] | None,
         Option(
+            "--allow-caller",
             metavar="TITLE[@ADDRESS]",
             help="A sender to let in; the address may be a network. Repeatable.",
             rich_help_panel=DICOM,
         ),
     ] = None,
-    quiet_seconds: Annotated[
+    quiet_s: Annotated[
         float,
-        Option(min=0, help="A CT series is screened after this silence.", rich_help_panel=DICOM),
+        Option("--quiet-seconds", min=0, help="Silence that ends a series.", rich_help_panel=DICOM),
     ] = 10,
     pacs: Annotated[
         str | None,
@@ -81,32 +82,14 @@ def serve(
     ] = 500,
 ) -> None:
     """Run the web app, the HTTP API and, with --dicom-port, a DICOM node."""
+    options = dict(locals())  # each is named as in Settings
     require_extra("serve")
     from lunglens.server.settings import Caller, Pacs, Settings
 
-    settings = Settings(
-        store=store,
-        model=model,
-        heatmaps=heatmaps,
-        host=host,
-        port=port,
-        token=token,
-        allowed_hosts=tuple(allow_host or ()),
-        dicom_port=dicom_port,
-        ae_title=ae_title,
-        callers=tuple(map(Caller.parse, allow_caller or ())),
-        quiet_s=quiet_seconds,
-        pacs=Pacs.parse(pacs) if pacs else None,
-        pacs_tls=pacs_tls,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        tls_ca=tls_ca,
-        keep_days=keep_days,
-        max_upload_mb=max_upload_mb,
-        max_files=max_files,
-        max_queue=max_queue,
-        min_free_mb=min_free_mb,
-    )
-    from lunglens.server import running
+    options["allowed_hosts"] = tuple(allowed_hosts or ())
+    options["callers"] = tuple(map(Caller.parse, callers or ()))
+    options["pacs"] = Pacs.parse(pacs) if pacs else None
+    settings = Settings(**options)
+    from lunglens.server import launch
 
-    running.serve(settings)
+    launch.serve(settings)

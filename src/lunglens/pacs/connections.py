@@ -17,13 +17,6 @@ LONGEST_PDU_S = 60  # for a peer that trickles
 _config.LOG_HANDLER_LEVEL = "none"  # its handlers spend time on messages that hold identifiers
 
 
-def send_at_once(event: Event) -> None:
-    """Turn Nagle's algorithm off; with it, each small DIMSE message waits 40 ms."""
-    connection = event.assoc.dul.socket and event.assoc.dul.socket.socket
-    if connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
 class Connections:
     """The open connections of one application entity."""
 
@@ -35,6 +28,8 @@ class Connections:
         """Take over the reading of a connection that has just opened."""
         transport = event.assoc.dul.socket
         assert transport and transport.socket
+        # With Nagle's algorithm, each small DIMSE message would wait 40 ms.
+        transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         transport.socket.settimeout(LONGEST_STALL_S)
         transport.recv = partial(_receive, transport.socket)  # type: ignore[method-assign, assignment]
         self._open.add(transport.socket)

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from io import RawIOBase
 from pathlib import Path
-from typing import IO, TypeAlias, cast
+from typing import Any, TypeAlias
 from zipfile import ZipFile
 
 from pydicom import Dataset
@@ -25,14 +26,8 @@ Entries: TypeAlias = Iterable[tuple[str, bytes | Path]]
 
 PORTABLE = dict.fromkeys(FROM_DISK, "_")  # the characters that some file system forbids
 MANIFEST_COLUMNS = (
-    "path",
-    "label",
-    "patient",
-    "sent_as",
-    "model_said",
-    "read_at",
-    "model_triage",
-    "model_score",
+    *("path", "label", "patient", "sent_as"),
+    *("model_said", "read_at", "model_triage", "model_score"),
 )
 LEFT_OUT = "Readings left out because their images are no longer in the store:\n"
 OF_A_PART = "Readings left out because they were made on a part of the study's present images:\n"
@@ -93,10 +88,8 @@ def reading_entries(worklist: Worklist, patient_key: bytes) -> Entries:
     for kind, table in rows.items():
         yield f"{kind}.csv", csv_text([MANIFEST_COLUMNS, *table]).encode()
     if left_out:
-        yield (
-            "left-out.txt",
-            "".join(why + "".join(lines) for why, lines in left_out.items()).encode(),
-        )
+        text = "".join(why + "".join(lines) for why, lines in left_out.items())
+        yield "left-out.txt", text.encode()
 
 
 def _suffix(file: Path) -> str:
@@ -104,28 +97,21 @@ def _suffix(file: Path) -> str:
     return known[0] if known else ""
 
 
-class _Outflow:
+class _Pipe(RawIOBase):
     """Takes what ZipFile writes. As it cannot seek, each piece can leave at once."""
 
     def __init__(self) -> None:
-        self._pieces: list[bytes] = []
+        self.pieces: list[bytes] = []
 
-    def write(self, piece: bytes) -> int:
-        self._pieces.append(piece)
+    def write(self, piece: Any) -> int:
+        self.pieces.append(piece)
         return len(piece)
-
-    def flush(self) -> None:
-        pass
-
-    def drain(self) -> bytes:
-        pieces, self._pieces = self._pieces, []
-        return b"".join(pieces)
 
 
 def zipped(entries: Entries) -> Iterator[bytes]:
     """Yield a zip in pieces, so that its size does not matter."""
-    outflow = _Outflow()
-    with ZipFile(cast(IO[bytes], outflow), "w") as archive:
+    pipe = _Pipe()
+    with ZipFile(pipe, "w") as archive:
         for name, content in entries:
             if isinstance(content, bytes):
                 archive.writestr(name, content)
@@ -134,5 +120,6 @@ def zipped(entries: Entries) -> Iterator[bytes]:
                 with archive.open(name, "w", force_zip64=True) as entry:
                     while chunk := source.read(CHUNK_BYTES):
                         entry.write(chunk)
-                        yield outflow.drain()
-    yield outflow.drain()
+                        yield b"".join(pipe.pieces)
+                        pipe.pieces.clear()
+    yield b"".join(pipe.pieces)

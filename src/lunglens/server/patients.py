@@ -52,8 +52,8 @@ class Visit:
         """Say whether two that claim to be of one DICOM study are not."""
         if not self.name and self.frame and other.frame and self.frame != other.frame:
             return True
-        is_rival = self.image == other.image and self.pixels != other.pixels
-        return is_rival or not self.person.can_be(other.person)
+        is_other_image = self.image == other.image and self.pixels != other.pixels
+        return is_other_image or not self.person.can_be(other.person)
 
 
 class Patient:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
 from sqlite3 import Error as DatabaseError
-from typing import Self, get_args
+from typing import Self
 
 from lunglens.errors import LungLensError
 from lunglens.models.folder import ModelFolder, open_model, starter_names
@@ -26,6 +26,8 @@ from lunglens.server.settings import MEGABYTE, SECONDS_A_DAY, Settings
 from lunglens.server.store.database import Database
 from lunglens.server.store.images import Images
 from lunglens.server.store.jobs import Lane, Queue
+from lunglens.server.store.removal import Removal
+from lunglens.server.store.results import ResultStore
 from lunglens.server.store.worklist import Worklist
 from lunglens.study import Study
 
@@ -58,7 +60,10 @@ class Service:
             self.images = Images(settings.store, settings.min_free_mb * MEGABYTE)
             self.transfers = Transfers(self.database, settings)
             self.queue = Queue(self.database, self.images, self.transfers, settings)
-            self.worklist = Worklist(self.database, self.images, self.queue)
+            self.worklist = Worklist(self.database, self.images)
+            self.removal = Removal(
+                self.database, self.images, self.queue, self.worklist, self.transfers
+            )
             self.metrics.watch("queue_jobs", "Jobs waiting or running.", self.queue.length)
             self.metrics.watch("store_free_bytes", "Free disk space.", self.images.free_bytes)
             stack.callback(self._wind_down)
@@ -101,13 +106,14 @@ class Service:
 
     def _start_lanes(self, stack: ExitStack) -> None:
         settings = self.settings
-        for lane in get_args(Lane):
+        results = ResultStore(self.database, self.queue, has_pacs=bool(settings.pacs))
+        for lane, threads in THREADS.items():
             screener = Screener(settings.model, heatmaps=settings.heatmaps, workers=DECODERS)
             self._screeners[lane] = stack.enter_context(screener)
             stack.callback(self._stopping.set)
-            parts = (screener, self.queue, self.worklist, self.metrics, self._stopping)
-            for _ in range(THREADS[lane]):
-                self._start_thread(Runner(lane, *parts, deliver=bool(settings.pacs)).run)
+            runner = Runner(lane, screener, self.queue, results, self.metrics, self._stopping)
+            for _ in range(threads):
+                self._start_thread(runner.run)
 
     def _start_dicom(self, stack: ExitStack) -> None:
         settings = self.settings
@@ -135,8 +141,8 @@ class Service:
         pause_s = min(EXPIRE_EVERY_S, self.settings.keep_days * SECONDS_A_DAY / 2)
         while not self._stopping.is_set():
             try:
-                if self.queue.expire_one():
-                    while not self._stopping.is_set() and self.queue.expire_one():
+                if self.removal.expire_one(self.settings):
+                    while not self._stopping.is_set() and self.removal.expire_one(self.settings):
                         pass
                     self.database.forget_deleted()
             except Exception as error:

@@ -45,7 +45,7 @@ class Caller(NamedTuple):
                 f"--allow-caller {text}: write TITLE, TITLE@10.1.2.3 or TITLE@10.1.2.0/24."
             ) from None
 
-    def admits(self, title: str, address: str) -> bool:
+    def matches(self, title: str, address: str) -> bool:
         return title == self.title and (not self.network or ip_address(address) in self.network)
 
 

@@ -22,14 +22,14 @@ from lunglens.server.store.images import Images, flush, safe_path
 from lunglens.server.store.jobs import Queue
 from lunglens.system.workers import Workers
 
-# How a new object stands to a stored one with its UID: `mends` if only the stored one is damaged.
-Likeness: TypeAlias = Literal["same", "mends", "other"]
+# How a new object stands to a stored one with its UID: `repairs` if only the stored one is damaged.
+Match: TypeAlias = Literal["same", "repairs", "other"]
 JOBS_REMEMBERED = 256  # the others' headers are read again when more of them arrives
 
 # The job's image that has this UID. Some anonymisers give one UID to every slice of a series.
-NAMESAKE = """
+WITH_UID = """
 SELECT name, sha256 FROM instances WHERE uid = :uid AND +job = :job AND (position IN (:position, '')
-OR NOT :is_slice OR EXISTS (SELECT 1 FROM instances WHERE job = :job AND uid != :uid))
+OR :stack IS NULL OR EXISTS (SELECT 1 FROM instances WHERE job = :job AND uid != :uid))
 """
 # Others give each slice a series UID of its own.
 OF_LONE_SLICES = """
@@ -50,7 +50,7 @@ class Patient:
         self.persons.add(instance.person)
         self.frames_of_reference[instance.frame_of_reference] += 1
 
-    def admits(self, instance: Instance) -> bool:
+    def can_own(self, instance: Instance) -> bool:
         """A frame of reference counts once slices share it; anonymisers may give each its own."""
         frames, own = self.frames_of_reference, instance.frame_of_reference
         is_settled = len(frames) == 1 and frames.total() > 1 and "" not in frames
@@ -59,75 +59,67 @@ class Patient:
         return all(map(instance.person.can_be, self.persons))
 
 
+@dataclass
 class Intake:
-    def __init__(
-        self,
-        database: Database,
-        images: Images,
-        queue: Queue,
-        transfers: Transfers,
-        workers: Workers,
-    ) -> None:
-        self._database, self._root, self._queue = database, images.root, queue
-        self._transfers, self._workers = transfers, workers
+    database: Database
+    images: Images
+    queue: Queue
+    transfers: Transfers
+    workers: Workers
+
+    def __post_init__(self) -> None:
         self._patient = lru_cache(JOBS_REMEMBERED)(self._read_patient)
 
     def add(self, transfer: Transfer, instance: Instance, content: bytes) -> None:
         """Put an object safely on disk and in line. Raises a Refusal, or a ReadError for a damaged
         copy of a slice that is there."""
-        with self._queue.draft(content) as (draft, sha256):
-            likeness: dict[str, Likeness] = {sha256: "same"}
+        with self.images.draft(content) as (draft, sha256):
+            by_hash: dict[str, Match] = {sha256: "same"}
             while True:
-                with self._database.transaction() as connection:
-                    namesakes = self._namesakes(instance, transfer)
-                    held = {job: row for job, row in namesakes.items() if row}
-                    unknown = [job for job, row in held.items() if row["sha256"] not in likeness]
+                with self.database.transaction():
+                    candidates = self._candidates(instance, transfer)
+                    held = {job: row for job, row in candidates.items() if row}
+                    unknown = [job for job, row in held.items() if row["sha256"] not in by_hash]
                     if not unknown:
-                        likes = {job: likeness[row["sha256"]] for job, row in held.items()}
-                        job = self._file(
-                            transfer, instance, draft, sha256, namesakes, likes, connection
-                        )
+                        matches = {job: by_hash[row["sha256"]] for job, row in held.items()}
+                        job = self._file(transfer, instance, draft, sha256, candidates, matches)
                         break
                 for job in unknown:  # decoding takes too long to keep the database locked
-                    stored = self._root / job / held[job]["name"]
-                    likeness[held[job]["sha256"]] = self._compare(instance, draft, stored)
+                    stored = self.images.root / job / held[job]["name"]
+                    by_hash[held[job]["sha256"]] = self._compare(instance, draft, stored)
         transfer.last_uid = instance.uid
-        self._transfers.go_on(transfer, job)
+        self.transfers.go_on(transfer, job)
 
-    def _namesakes(self, instance: Instance, transfer: Transfer) -> dict[str, sqlite3.Row | None]:
+    def _candidates(self, instance: Instance, transfer: Transfer) -> dict[str, sqlite3.Row | None]:
         """Return the jobs that it may be of, the likeliest first, with their image of its UID."""
-        jobs = self._transfers.jobs_of(instance.series)
-        jobs = [job for job in jobs if self._patient(job).admits(instance)]
+        jobs = self.transfers.jobs_of(instance.series)
+        jobs = [job for job in jobs if self._patient(job).can_own(instance)]
         if instance.stack and not jobs:
-            lone = self._database.rows(OF_LONE_SLICES, (instance.stack,))
-            jobs = [job for (job,) in lone if self._patient(job).admits(instance)]
+            lone = self.database.column(OF_LONE_SLICES, (instance.stack,))
+            jobs = [job for job in lone if self._patient(job).can_own(instance)]
         frame = instance.frame_of_reference
         jobs = [job for job in jobs if frame in self._patient(job).frames_of_reference] or jobs
-        wanted = {
-            "uid": instance.uid,
-            "position": instance.position,
-            "is_slice": bool(instance.stack),
-        }
+        wanted = instance._asdict()
         return {
-            job: next(iter(self._database.rows(NAMESAKE, wanted | {"job": job})), None)
+            job: self.database.row(WITH_UID, wanted | {"job": job})
             for job in [job for job in reversed(transfer.runs) if job in jobs] + jobs
         }
 
     def _read_patient(self, job: str) -> Patient:
         patient = Patient()
-        for (name,) in self._database.rows("SELECT name FROM instances WHERE job = ?", (job,)):
+        for name in self.database.column("SELECT name FROM instances WHERE job = ?", (job,)):
             with suppress(ReadError):
-                patient.add(Instance.of(header_of(str(self._root / job / name))))
+                patient.add(Instance.of(header_of(str(self.images.root / job / name))))
         return patient
 
-    def _compare(self, instance: Instance, draft: Path, stored: Path) -> Likeness:
-        (_, new), (_, old) = self._workers.map(content_of, (draft, stored))
+    def _compare(self, instance: Instance, draft: Path, stored: Path) -> Match:
+        (_, new), (_, old) = self.workers.map(content_of, (draft, stored))
         if isinstance(new, LungLensError) or isinstance(old, LungLensError):
             return "other"
         if instance.stack and new.header == old.header and new.damaged != old.damaged:
             if new.damaged:
                 raise ReadError("Its pixel data is damaged.")
-            return "mends"
+            return "repairs"
         return "same" if new == old else "other"
 
     def _file(
@@ -136,27 +128,26 @@ class Intake:
         instance: Instance,
         draft: Path,
         sha256: str,
-        namesakes: dict[str, sqlite3.Row | None],
-        likes: dict[str, Likeness],
-        connection: sqlite3.Connection,
+        candidates: dict[str, sqlite3.Row | None],
+        matches: dict[str, Match],
     ) -> str:
-        """File an object, and return its job."""
-        begun = [job for job in namesakes if job in transfer.runs]
-        free = [job for job in begun or namesakes if job not in likes]
-        # Where pixels alone tell two series apart, an association stays with the one it is at.
+        """File an object within the caller's transaction, and return its job."""
+        begun = [job for job in candidates if job in transfer.runs]
+        free = [job for job in begun or candidates if job not in matches]
+        # Where pixels alone separate two series, an association stays with the one it is at.
         going_on = [job for job in begun[:1] if job in free and transfer.runs[job].is_split_off]
-        alike = [job for job, like in likes.items() if like != "other"]
+        alike = [job for job, like in matches.items() if like != "other"]
         job = (going_on or alike or free or [uuid.uuid4().hex[:ID_LENGTH]])[0]
-        namesake, patient = namesakes.get(job), self._patient(job)
-        is_new = likes.get(job) != "same"
-        self._queue.expect(connection, job, instance.stack, changed=is_new)
-        name = namesake["name"] if namesake else self._new_name(job, instance, sha256)
+        stored, patient = candidates.get(job), self._patient(job)
+        is_new = matches.get(job) != "same"
+        self.queue.expect(job, instance.stack, changed=is_new)
+        name = stored["name"] if stored else self._new_name(job, instance, sha256)
         if instance.stack:
-            run = self._transfers.note(transfer, job, instance.series, name, new=is_new)
-            if job not in namesakes and likes:
+            run = self.transfers.note(transfer, job, instance.series, name, new=is_new)
+            if job not in candidates and matches:
                 run.is_split_off = True
-                if begun and (rival := namesakes[begun[0]]):
-                    self._take_over(transfer, begun[0], job, rival["name"], connection)
+                if begun and (conflict := candidates[begun[0]]):
+                    self._take_over(transfer, begun[0], job, conflict["name"])
             # An image that is merely sent a second time says nothing of the ones to follow.
             is_alone = run.is_split_off and len(run.files) == 1
             is_aside = is_alone or instance.uid == transfer.last_uid
@@ -164,7 +155,7 @@ class Intake:
             transfer.runs = {job: run} | others if is_aside and others else others | {job: run}
         if is_new:
             self._place(draft, job, name)
-            connection.execute(
+            self.database.rows(
                 "INSERT OR REPLACE INTO instances VALUES (?, ?, ?, ?, ?, ?)",
                 (job, name, sha256, instance.series, instance.uid, instance.position),
             )
@@ -172,42 +163,40 @@ class Intake:
         return job
 
     def _new_name(self, job: str, instance: Instance, sha256: str) -> str:
-        sibling = self._database.value("SELECT name FROM instances WHERE job = ? LIMIT 1", (job,))
-        name = PurePosixPath(sibling or safe_path(f"{instance.title}/x"))
+        other = self.database.value("SELECT name FROM instances WHERE job = ? LIMIT 1", (job,))
+        name = PurePosixPath(other or safe_path(f"{instance.title}/x"))
         name = name.with_name(f"{instance.uid}.dcm")
         query = "SELECT 1 FROM instances WHERE job = ? AND name = ?"
-        if self._database.value(query, (job, str(name))):
+        if self.database.value(query, (job, str(name))):
             name = name.with_stem(f"{instance.uid}-{sha256[:ID_LENGTH]}")
         return str(name)
 
-    def _take_over(
-        self, transfer: Transfer, old: str, new: str, rival: str, connection: sqlite3.Connection
-    ) -> None:
+    def _take_over(self, transfer: Transfer, old: str, new: str, conflict: str) -> None:
         """Give a new job the slices that its association sent before it proved to be another."""
         was, run = transfer.runs[old], transfer.runs[new]
-        if rival in was.files:  # the association sent the old series too
+        if conflict in was.files:  # the association sent the old series too
             return
         (own,) = run.files
         for name, was_new in was.files.items():
             target = str(PurePosixPath(own).with_name(PurePosixPath(name).name))
-            copy = self._root / uuid.uuid4().hex
-            shutil.copyfile(self._root / old / name, copy)
+            copy = self.images.new_path()
+            shutil.copyfile(self.images.root / old / name, copy)
             flush(copy)
             self._place(copy, new, target)
-            connection.execute(
+            self.database.rows(
                 "INSERT INTO instances SELECT ?, ?, sha256, series, uid, position FROM instances "
                 "WHERE job = ? AND name = ?",
                 (new, target, old, name),
             )
             run.files[target] = was_new
         for name in filter(was.files.get, was.files):
-            connection.execute("DELETE FROM instances WHERE job = ? AND name = ?", (old, name))
-            (self._root / old / name).unlink()
+            self.database.rows("DELETE FROM instances WHERE (job, name) = (?, ?)", (old, name))
+            (self.images.root / old / name).unlink()
         transfer.runs[old] = Run(set(), was.series)
 
     def _place(self, draft: Path, job: str, name: str) -> None:
-        target = self._root / job / name
+        target = self.images.root / job / name
         target.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(target)
-        for folder in (target.parent, self._root / job, self._root):
+        for folder in (target.parent, self.images.root / job, self.images.root):
             flush(folder)

@@ -12,7 +12,7 @@ from pynetdicom.pdu_primitives import A_RELEASE
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from lunglens.errors import ReadError, UsageError
-from lunglens.pacs.connections import LARGEST_PDU_BYTES, Connections, send_at_once
+from lunglens.pacs.connections import LARGEST_PDU_BYTES, Connections
 from lunglens.pacs.instances import Instance, file_stem, is_ct_class
 from lunglens.read.dicom.file import parse
 from lunglens.read.dicom.pixels.stored import TRANSFER_SYNTAXES
@@ -72,14 +72,13 @@ class Node:
             association.join(STOP_WITHIN_S)
 
     def _open(self, event: Event) -> None:
-        send_at_once(event)
         self._connections.watch(event)
         Reception(self, event.assoc)
 
     def _check_caller(self, event: Event) -> None:
         requestor, callers = event.assoc.requestor, self.settings.callers
         title = _title(requestor)
-        if callers and not any(caller.admits(title, requestor.address) for caller in callers):
+        if callers and not any(caller.matches(title, requestor.address) for caller in callers):
             log.warning("DICOM caller %a at %s is not in --allow-caller", title, requestor.address)
             self.metrics.refused("dicom", "forbidden")
             event.assoc.acse.send_reject(*CALLER_NOT_RECOGNISED)

@@ -13,7 +13,7 @@ from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
 from lunglens.errors import LungLensError
-from lunglens.pacs.connections import Connections, send_at_once
+from lunglens.pacs.connections import Connections
 from lunglens.server.exports import result_objects
 from lunglens.server.log import log, log_failure
 from lunglens.server.settings import Pacs, Settings
@@ -22,7 +22,7 @@ from lunglens.server.store.worklist import Worklist
 from lunglens.server.tls import calling_context
 
 FIRST_WAIT_S, LONGEST_WAIT_S = 1, 300
-LOOK_EVERY_S = 0.25
+POLL_EVERY_S = 0.25
 CONNECT_TIMEOUT_S = 10
 STUDIES_AN_ASSOCIATION = 50
 MOST_REFUSALS = 12  # of one study by a PACS that is up: about 25 minutes of trying
@@ -94,15 +94,15 @@ class Sender:
         )
 
     def retry_now(self) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(
-                "UPDATE deliveries SET state = 'waiting', attempts = 0, due_at = 0 "
-                "WHERE state != 'sent'"
-            )
+        self._database.write(
+            "UPDATE deliveries SET state = 'waiting', attempts = 0, due_at = 0 "
+            "WHERE state != 'sent'",
+            durable=True,
+        )
         self._next_try = 0
 
     def run(self) -> None:
-        while not self._stopping.wait(LOOK_EVERY_S):
+        while not self._stopping.wait(POLL_EVERY_S):
             if time.monotonic() < self._next_try:
                 continue
             try:
@@ -146,10 +146,7 @@ class Sender:
                 port,
                 ae_title=title,
                 tls_args=(self._tls, host) if self._tls else None,
-                evt_handlers=[
-                    (evt.EVT_CONN_OPEN, send_at_once),
-                    (evt.EVT_CONN_OPEN, self._connections.watch),
-                ],
+                evt_handlers=[(evt.EVT_CONN_OPEN, self._connections.watch)],
             )
         except OSError as error:
             raise PacsDown(f"The PACS cannot be reached: {error.strerror}.") from error
@@ -196,33 +193,28 @@ class Sender:
             return _store(association, report)
         uids = [report.StudyInstanceUID, report.SeriesInstanceUID, report.SOPInstanceUID]
         key = (delivery["job"], delivery["screened_at"], json.dumps(uids))
-        with self._database.transaction(durable=False) as connection:
-            is_first_try = connection.execute(
-                "INSERT OR IGNORE INTO reports SELECT id, ?2, ?4, ?3, 0 FROM jobs WHERE id = ?1",
-                (*key, delivery["files"]),
-            ).rowcount
+        is_first_try = self._database.write(
+            "INSERT OR IGNORE INTO reports SELECT id, ?2, ?4, ?3, 0 FROM jobs WHERE id = ?1",
+            (*key, delivery["files"]),
+        )
         problem: str | None = "out of resources"  # which is raised
         try:
             return (problem := _store(association, report))
         finally:
             this = "WHERE job = ? AND screened_at = ? AND uids = ?"
-            with self._database.transaction(durable=False) as connection:
-                if not problem:
-                    connection.execute(f"UPDATE reports SET confirmed = 1 {this}", key)
-                elif problem != BROKE_OFF and is_first_try:
-                    connection.execute(f"DELETE FROM reports {this}", key)
+            if not problem:
+                self._database.write(f"UPDATE reports SET confirmed = 1 {this}", key)
+            elif problem != BROKE_OFF and is_first_try:
+                self._database.write(f"DELETE FROM reports {this}", key)
 
     def _note(self, delivery: sqlite3.Row, state: str, attempts: int, problem: str | None) -> None:
         """Record an attempt, unless the study has been screened again meanwhile."""
-        with self._database.transaction(durable=False) as connection:
-            connection.execute(
-                "UPDATE deliveries SET state = ?, attempts = ?, due_at = ?, problem = ? "
-                "WHERE study = (SELECT id FROM studies WHERE id = ? AND screened_at = ?)",
-                (
-                    *(state, attempts, time.time() + backoff_s(attempts), problem),
-                    *(delivery["study"], delivery["screened_at"]),
-                ),
-            )
+        due_at = time.time() + backoff_s(attempts)
+        self._database.write(
+            "UPDATE deliveries SET state = ?, attempts = ?, due_at = ?, problem = ? "
+            "WHERE study = (SELECT id FROM studies WHERE id = ? AND screened_at = ?)",
+            (state, attempts, due_at, problem, delivery["study"], delivery["screened_at"]),
+        )
 
 
 def _store(association: Association, dataset: Dataset) -> str | None:

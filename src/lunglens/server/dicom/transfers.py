@@ -25,7 +25,7 @@ BROKEN_OFF = "The transfer of this series was broken off, so images may be missi
 NOT_STORED = "{} of this series' images could not be received, and must be sent again."
 
 
-class Marks:
+class MarkerFiles:
     """Sets of names by kind and owner, which are mirrored on disk as soon as it allows."""
 
     def __init__(self, folder: Path, oldest: float) -> None:
@@ -58,7 +58,7 @@ class Marks:
             self._names[kind, owner] = held - names
 
     def save(self) -> None:
-        """Raise an OSError if the disk refuses. No mark goes until every new one is there."""
+        """Raise an OSError if the disk refuses. None goes until every new one is there."""
         if new := [name for name, exists in self._unsaved.items() if exists]:
             for name in new:
                 (self._folder / name).touch()
@@ -98,27 +98,23 @@ class Transfer:
 
 
 class Transfers:
-    """Keeps each job's `missing` true. The database's lock guards this too."""
+    """Keeps each job's `missing` true. The database's lock protects this too."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database, self._quiet_s = database, settings.quiet_s
         oldest = time.time() - settings.keep_days * SECONDS_A_DAY
-        self._marks = Marks(settings.store / "transfers", oldest)
+        self._markers = MarkerFiles(settings.store / "transfers", oldest)
         self._live: set[Transfer] = set()
         self._latest: dict[str, tuple[float, Transfer]] = {}  # by caller, with its end
         self._resent: dict[str, set[str]] = defaultdict(set)  # by job, since its last break
-        self._stale = set(self._marks.owners("open"))  # jobs whose `missing` may be out of date
-        for series in self._marks.owners("refused") + self._marks.owners("unread"):
+        self._stale = set(self._markers.owners("open"))  # jobs whose `missing` may be out of date
+        for series in self._markers.owners("refused") + self._markers.owners("unread"):
             self._stale.update(self.jobs_of(series))
 
     def jobs_of(self, series: str) -> list[str]:
         """Return the jobs that hold images of a series, the latest first."""
-        rows = self._database.rows(
-            "SELECT id FROM jobs WHERE id IN (SELECT job FROM instances WHERE series = ?) "
-            "ORDER BY received_at DESC",
-            (series,),
-        )
-        return [job for (job,) in rows]
+        query = "SELECT id FROM jobs WHERE id IN (SELECT job FROM instances WHERE series = ?)"
+        return self._database.column(f"{query} ORDER BY received_at DESC", (series,))
 
     def held(self) -> set[str]:
         """Return the jobs that must not be answered yet, however long they have been quiet."""
@@ -148,10 +144,10 @@ class Transfers:
         run.all_files.add(file)
         if new:
             run.has_added = True
-            self._marks.add("open", job, transfer.id)
+            self._markers.add("open", job, transfer.id)
         for uid in transfer.unread:
-            self._marks.add("unread", run.series, uid)
-        self._marks.save()
+            self._markers.add("unread", run.series, uid)
+        self._markers.save()
         return run
 
     def go_on(self, transfer: Transfer, job: str) -> None:
@@ -173,7 +169,7 @@ class Transfers:
             if not series:
                 transfer.unread.add(uid)
             for each in [series] if series else transfer.nearest_series():
-                self._marks.add("refused" if series else "unread", each, uid)
+                self._markers.add("refused" if series else "unread", each, uid)
                 self._stale.update(self.jobs_of(each))
             self._catch_up()
 
@@ -189,19 +185,19 @@ class Transfers:
             self._catch_up()
 
     def forget(self, job: str) -> None:
-        """Drop the marks of a job whose images are about to go."""
+        """Drop the markers of a job whose images are about to go."""
         self._resent.pop(job, None)
-        self._marks.remove("open", job, self._marks.names("open", job))
+        self._markers.remove("open", job, self._markers.names("open", job))
         for series in self._series_of(job):
             for kind in ("refused", "unread"):
-                if (names := self._marks.names(kind, series)) and self.jobs_of(series) == [job]:
-                    self._marks.remove(kind, series, names)
+                if (names := self._markers.names(kind, series)) and self.jobs_of(series) == [job]:
+                    self._markers.remove(kind, series, names)
 
     def _end_run(self, transfer: Transfer, job: str, *, whole: bool) -> None:
         """A break is made good by a later transfer that goes on from it, or that repeats all."""
         run = transfer.runs.pop(job)
         self._stale.add(job)
-        for series in self._marks.owners("unread"):  # their images may have been among these
+        for series in self._markers.owners("unread"):  # their images may have been among these
             self._stale.update(self.jobs_of(series))
         if not whole:
             self._resent.pop(job, None)
@@ -213,23 +209,22 @@ class Transfers:
             if run.has_added or len(self._resent[job]) >= count:
                 ended |= run.earlier_breaks
                 del self._resent[job]
-        self._marks.remove("open", job, ended)
+        self._markers.remove("open", job, ended)
 
     def _breaks(self, job: str) -> set[str]:
         live = {transfer.id for transfer in self._live if job in transfer.runs}
-        return self._marks.names("open", job) - live
+        return self._markers.names("open", job) - live
 
     def _series_of(self, job: str) -> list[str]:
-        query = "SELECT DISTINCT series FROM instances WHERE job = ?"
-        return [series for (series,) in self._database.rows(query, (job,))]
+        return self._database.column("SELECT DISTINCT series FROM instances WHERE job = ?", (job,))
 
     def _missing(self, job: str) -> list[str]:
         anywhere, owed = "SELECT 1 FROM instances WHERE uid = ?", set[str]()
         for series in self._series_of(job):
-            for uid in self._marks.names("refused", series):
+            for uid in self._markers.names("refused", series):
                 if not self._database.value(f"{anywhere} AND +job = ?", (uid, job)):
                     owed.add(uid)
-            for uid in self._marks.names("unread", series):
+            for uid in self._markers.names("unread", series):
                 if not self._database.value(anywhere, (uid,)):
                     owed.add(uid)
         if owed:
@@ -239,13 +234,12 @@ class Transfers:
     def _catch_up(self) -> None:
         """Write what has changed. If the disk is too full, the jobs are held until it is not."""
         with suppress(OSError):
-            self._marks.save()
+            self._markers.save()
         with suppress(sqlite3.Error):
             for job in [*self._stale]:
-                with self._database.transaction(durable=False) as connection:
-                    connection.execute(
-                        "UPDATE jobs SET missing = ?1, state = 'waiting', revision = revision + 1, "
-                        "due_at = ?2 WHERE id = ?3 AND missing != ?1 AND folder IS NOT NULL",
-                        (json.dumps(self._missing(job)), time.time() + self._quiet_s, job),
-                    )
+                self._database.write(
+                    "UPDATE jobs SET missing = ?1, state = 'waiting', revision = revision + 1, "
+                    "due_at = ?2 WHERE id = ?3 AND missing != ?1 AND folder IS NOT NULL",
+                    (json.dumps(self._missing(job)), time.time() + self._quiet_s, job),
+                )
                 self._stale.remove(job)

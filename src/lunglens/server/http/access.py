@@ -37,7 +37,7 @@ def _response(refusal: Refusal) -> JSONResponse:
     return JSONResponse({"detail": str(refusal)}, refusal.status, headers)
 
 
-class Gate:
+class AccessControl:
     """ASGI middleware in front of every route."""
 
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:

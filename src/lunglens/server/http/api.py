@@ -19,11 +19,11 @@ from lunglens.models.spec import Card
 from lunglens.reports import pages
 from lunglens.reports.overlay import heatmap_png
 from lunglens.reports.triage import TRIAGE_WORDS
-from lunglens.reports.viewer import viewer_data
+from lunglens.reports.viewer import answer_data, image_data
 from lunglens.result import Result
 from lunglens.server import exports
 from lunglens.server.dicom.sender import PacsStatus
-from lunglens.server.http.access import Gate
+from lunglens.server.http.access import AccessControl
 from lunglens.server.http.uploads import FIELD, Upload
 from lunglens.server.refusals import Refusal
 from lunglens.server.service import Service
@@ -111,7 +111,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(routes)
     app.mount("/viewer", StaticFiles(directory=pages.STATIC))
     app.mount("/app", StaticFiles(directory=WEB / "static"))
-    app.add_middleware(Gate, settings=service.settings, metrics=service.metrics)
+    app.add_middleware(AccessControl, settings=service.settings, metrics=service.metrics)
     return app
 
 
@@ -163,13 +163,13 @@ def job_results(job: str, server: Server) -> list[Result]:
 @routes.post("/api/jobs/{job}/cancel", status_code=204, responses=_refusals(404, 507))
 def cancel_upload(job: str, server: Server) -> None:
     """Undo what an upload added. Earlier studies, and any with a reading, stay."""
-    server.queue.cancel(job)
+    server.removal.cancel_upload(job)
 
 
 @routes.delete("/api/jobs/{job}", status_code=204, responses=_refusals(404))
 def delete_job(job: str, server: Server) -> None:
     """Stop a job if it is running, and delete its images and results."""
-    server.queue.delete(job)
+    server.removal.delete_job(job)
 
 
 @routes.get("/api/results")
@@ -198,12 +198,12 @@ def result(study: str, server: Server) -> Result:
 @routes.delete("/api/results/{study}", status_code=204, responses=_refusals(404, 409, 507))
 def delete_study(study: str, server: Server) -> None:
     """Delete a study's images, result and reading."""
-    server.worklist.delete(study)
+    server.removal.delete_study(study)
 
 
 @routes.get("/api/results/{study}/heatmap.png", **_file_of("image/png", 404, 410))
 def heatmap(study: str, server: Server) -> Response:
-    """The heatmap over the image, or over a scan's most telling slice."""
+    """The heatmap over the image, or over a scan's highest-scoring slice."""
     if not (picture := heatmap_png(server.worklist.kept(study).result)):
         raise Refusal(HTTPStatus.NOT_FOUND, "This study has no heatmap.")
     return Response(picture, media_type="image/png")
@@ -214,7 +214,7 @@ def view(study: str, server: Server) -> JSONResponse:
     entry, result = server.worklist.entry(study), server.result_to_view(study)
     if entry.part_reading and not entry.reading:
         result.notes.append(READ_IN_PART.format(entry.part_reading.replace("|", " or ")))
-    return JSONResponse({**viewer_data(result), "entry": entry.model_dump()})
+    return JSONResponse(answer_data(result) | image_data(result) | {"entry": entry.model_dump()})
 
 
 @routes.get("/api/results/{study}/download", **_file_of("application/zip", 404, 410))

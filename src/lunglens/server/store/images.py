@@ -1,13 +1,15 @@
 """Received files on disk: safe names, writes that outlast a power cut, and removal."""
 
+import hashlib
 import os
 import re
 import shutil
 import threading
 import uuid
 import zlib
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
@@ -20,7 +22,7 @@ from lunglens.server.refusals import DISK_FULL, Refusal
 TO_DISK = {code: 0xF000 + code for code in (*range(32), *b'<>:"|?*')}
 FROM_DISK = {0xF000 + code: code for code in range(128)}
 # So is the start of a device's name, and the last dot or space, which Windows would drop.
-WINDOWS_TRAP = re.compile(r"^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$)).|[. ]$", re.IGNORECASE)
+WINDOWS_RESERVED = re.compile(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$)).|[. ]$")
 LONGEST_NAME_BYTES = 240  # file systems take 255
 LONGEST_PATH_BYTES = 700  # macOS takes 1,024 with the store's own path
 WHOLE_UPLOAD = "upload"  # the source of a scan whose slices came without a folder
@@ -29,7 +31,7 @@ WHOLE_UPLOAD = "upload"  # the source of a scan whose slices came without a fold
 def safe_path(name: str) -> PurePosixPath:
     """Return a sender's name for a file as a path that cannot leave its folder."""
     parts = [
-        WINDOWS_TRAP.sub(_kept, part.translate(TO_DISK)).encode(errors="replace")[
+        WINDOWS_RESERVED.sub(_escaped, part.translate(TO_DISK)).encode(errors="replace")[
             -LONGEST_NAME_BYTES:
         ]
         for part in re.split(r"[/\\]", name)
@@ -40,7 +42,7 @@ def safe_path(name: str) -> PurePosixPath:
     return PurePosixPath(b"/".join(parts).decode(errors="ignore") or "unnamed")
 
 
-def _kept(found: re.Match[str]) -> str:
+def _escaped(found: re.Match[str]) -> str:
     return chr(0xF000 + ord(found[0]))
 
 
@@ -92,6 +94,20 @@ class Images:
         """Return an unused path. Unless a job takes it, the next start clears it away."""
         return self.root / uuid.uuid4().hex
 
+    @contextmanager
+    def draft(self, content: bytes) -> Iterator[tuple[Path, str]]:
+        """Put a DICOM object safely on disk, and yield its path and SHA-256 for filing."""
+        self.require_room(len(content))
+        draft = self.new_path()
+        try:
+            with ThreadPoolExecutor(1) as beside:  # the sender is waiting for both
+                hashing = beside.submit(hashlib.sha256, content)
+                draft.write_bytes(content)
+                flush(draft)
+            yield draft, hashing.result().hexdigest()
+        finally:
+            draft.unlink(missing_ok=True)
+
     def remove(self, name: str) -> None:
         path = self.root / name
         if path.is_dir():
@@ -106,44 +122,44 @@ class Images:
 
     def remove_files(self, folder: str, names: Iterable[Path]) -> None:
         """Remove some of a job's files, also from inside the zips that they came in."""
-        doomed = {self.root / folder / name for name in names}
-        self._prune(doomed.__contains__, _holders(doomed), doomed)
+        unwanted = {self.root / folder / name for name in names}
+        self._prune(unwanted.__contains__, parents_of(unwanted), unwanted)
 
     def keep_files(self, folder: str, names: Iterable[Path]) -> None:
         """Remove all of a job's files but these, which may be folders or lie in zips."""
         kept = {self.root / folder / name for name in names}
-        holders = _holders(kept)
+        parents = parents_of(kept)
 
-        def is_doomed(path: Path) -> bool:
-            return path not in holders and kept.isdisjoint((path, *path.parents))
+        def is_unwanted(path: Path) -> bool:
+            return path not in parents and kept.isdisjoint((path, *path.parents))
 
-        self._prune(is_doomed, holders - kept, [*(self.root / folder).rglob("*")])
+        self._prune(is_unwanted, parents - kept, [*(self.root / folder).rglob("*")])
 
     def _prune(
-        self, is_doomed: Callable[[Path], bool], holders: Collection[Path], paths: Iterable[Path]
+        self, is_unwanted: Callable[[Path], bool], parents: Collection[Path], paths: Iterable[Path]
     ) -> None:
-        for archive in filter(Path.is_file, holders):
+        for archive in filter(Path.is_file, parents):
             draft = self.new_path()
             try:
                 with self._rewriting:
                     with archive.open("rb") as old, draft.open("wb") as new:
-                        _copy_zip_without(is_doomed, holders, archive, old, new)
+                        _copy_zip_without(is_unwanted, parents, archive, old, new)
                     flush(draft)
                     draft.replace(archive)
             finally:
                 draft.unlink(missing_ok=True)
         for path in paths:
-            if is_doomed(path) and path.is_file():
+            if is_unwanted(path) and path.is_file():
                 path.unlink()
 
 
-def _holders(paths: Iterable[Path]) -> set[Path]:
+def parents_of(paths: Iterable[Path]) -> set[Path]:
     return {parent for path in paths for parent in path.parents}
 
 
 def _copy_zip_without(
-    is_doomed: Callable[[Path], bool],
-    holders: Collection[Path],
+    is_unwanted: Callable[[Path], bool],
+    parents: Collection[Path],
     location: Path,
     old: IO[bytes],
     new: IO[bytes],
@@ -151,14 +167,14 @@ def _copy_zip_without(
     with ZipFile(old) as source, ZipFile(new, "w") as target:
         for entry in source.infolist():
             path = location.joinpath(*PureWindowsPath(entry.filename).parts)
-            if is_doomed(path) or entry.is_dir():
+            if is_unwanted(path) or entry.is_dir():
                 continue
             with (
                 suppress(BadZipFile, EOFError, NotImplementedError, zlib.error),  # has an error row
                 source.open(entry) as content,
                 target.open(entry, "w", force_zip64=True) as copy,
             ):
-                if path in holders:
-                    _copy_zip_without(is_doomed, holders, path, content, copy)
+                if path in parents:
+                    _copy_zip_without(is_unwanted, parents, path, content, copy)
                 else:
                     shutil.copyfileobj(content, copy)

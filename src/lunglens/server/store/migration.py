@@ -1,72 +1,43 @@
 """Bringing a store of schema version 1 up to date."""
 
-import json
 import sqlite3
-import uuid
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from pydantic_core import to_json
-
-from lunglens.read.sources import files_behind
 from lunglens.reports.migrations import result_from_version_1
 from lunglens.server.store.entries import result_columns
 
-FROM_VERSION_1 = (
-    "ALTER TABLE studies RENAME COLUMN pile TO triage",
-    "ALTER TABLE studies RENAME COLUMN worry TO priority",
-    "DROP INDEX studies_by_worry",
-    "CREATE INDEX studies_by_priority ON studies (priority DESC, screened_at DESC)",
-    # No upload from before the upgrade can be cancelled: what it added is not known.
-    "ALTER TABLE jobs ADD COLUMN uploads INTEGER NOT NULL DEFAULT 0",
-    "ALTER TABLE studies ADD COLUMN cancellable INTEGER NOT NULL DEFAULT 0",
-    "ALTER TABLE studies ADD COLUMN part_reading TEXT",
-    "ALTER TABLE jobs ADD COLUMN stack TEXT",
-    "ALTER TABLE jobs ADD COLUMN missing TEXT NOT NULL DEFAULT '[]'",
-    "UPDATE jobs SET stack = id WHERE channel = 'dicom' AND lane = 'long'",
-    "CREATE INDEX jobs_by_stack ON jobs (stack) WHERE stack IS NOT NULL",
-    "ALTER TABLE instances ADD COLUMN series TEXT NOT NULL DEFAULT ''",
-    "ALTER TABLE instances ADD COLUMN uid TEXT NOT NULL DEFAULT ''",
-    "ALTER TABLE instances ADD COLUMN position TEXT NOT NULL DEFAULT ''",
-    "UPDATE instances SET series = job, uid = stem(name)",  # a job's id was its series' key
-    "CREATE INDEX instances_by_series ON instances (series, job)",
-    "CREATE INDEX instances_by_uid ON instances (uid)",
-    """CREATE TABLE reports (
-        job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE, screened_at REAL NOT NULL,
-        files TEXT NOT NULL, uids TEXT NOT NULL, confirmed INTEGER NOT NULL,
-        PRIMARY KEY (job, screened_at, uids))""",
-)
+FROM_VERSION_1 = """
+BEGIN;
+ALTER TABLE studies RENAME COLUMN pile TO triage;
+ALTER TABLE studies RENAME COLUMN worry TO priority;
+DROP INDEX studies_by_worry;
+CREATE INDEX studies_by_priority ON studies (priority DESC, screened_at DESC);
+-- No upload from before the upgrade can be cancelled: what it added is not known.
+ALTER TABLE jobs ADD COLUMN uploads INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE studies ADD COLUMN cancellable INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE studies ADD COLUMN part_reading TEXT;
+ALTER TABLE jobs ADD COLUMN stack TEXT;
+ALTER TABLE jobs ADD COLUMN missing TEXT NOT NULL DEFAULT '[]';
+UPDATE jobs SET stack = id WHERE channel = 'dicom' AND lane = 'long';
+CREATE INDEX jobs_by_stack ON jobs (stack) WHERE stack IS NOT NULL;
+ALTER TABLE instances ADD COLUMN series TEXT NOT NULL DEFAULT '';
+ALTER TABLE instances ADD COLUMN uid TEXT NOT NULL DEFAULT '';
+ALTER TABLE instances ADD COLUMN position TEXT NOT NULL DEFAULT '';
+UPDATE instances SET series = job, uid = stem(name);  -- a job's id was its series' key
+CREATE INDEX instances_by_series ON instances (series, job);
+CREATE INDEX instances_by_uid ON instances (uid);
+CREATE TABLE reports (
+    job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE, screened_at REAL NOT NULL,
+    files TEXT NOT NULL, uids TEXT NOT NULL, confirmed INTEGER NOT NULL,
+    PRIMARY KEY (job, screened_at, uids));
+"""
 
 
-def migrate(connection: sqlite3.Connection, store: Path) -> None:
-    """Turn version 1 into version 2, within the caller's transaction."""
+def migrate(connection: sqlite3.Connection) -> None:
+    """Turn version 1 into version 2, in a transaction that the caller commits."""
     connection.create_function("stem", 1, lambda name: PurePosixPath(name).stem)
-    for statement in FROM_VERSION_1:
-        connection.execute(statement)
-    _recall_reports(connection, store)
+    connection.executescript(FROM_VERSION_1)
     for (text,) in connection.execute("SELECT result FROM studies ORDER BY rowid"):
         columns = result_columns(result_from_version_1(text))
         assignments = ", ".join(f"{name} = :{name}" for name in columns if name != "id")
         connection.execute(f"UPDATE studies SET {assignments} WHERE id = :id", columns)
-
-
-def _recall_reports(connection: sqlite3.Connection, store: Path) -> None:
-    """Work out the UIDs under which version 1 sent its CT reports, for later ones to name."""
-    for job, screened_at, files, text in connection.execute(
-        "SELECT job, screened_at, files, result FROM studies JOIN deliveries ON study = studies.id "
-        "JOIN jobs ON job = jobs.id WHERE deliveries.state = 'sent' AND stack IS NOT NULL "
-        "AND folder IS NOT NULL"
-    ):
-        result, names = json.loads(text), json.loads(files)
-        read = [names[piece["index"]] for piece in result["slices"] or ()] or names[:1]
-        paths = files_behind([str(store / "images" / job / n) for n in read], result["series_uid"])
-        for field in ("id", "source", "heatmap", "slices", "notes"):
-            del result[field]
-        seed = f"{to_json(result).decode()} {[Path(path).stem for path in paths]} report"
-        uids = [
-            f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{seed} {level}').int}"
-            for level in ("series", "instance")
-        ]
-        connection.execute(
-            "INSERT INTO reports VALUES (?, ?, ?, ?, 1)",
-            (job, screened_at, files, json.dumps([result["study_uid"], *uids])),
-        )

@@ -13,11 +13,16 @@ const REFUSALS = {
   deleted: "The study has been deleted.",
 };
 
+let models; // asked for once
+
 /** Returns the [label, text] pairs that a reader can give, and the label that confirms the model. */
 async function labelChoices(data) {
-  const model = (await request("GET", "models")).find(({ name }) => name === data.model?.name);
+  models ??= await request("GET", "models");
+  // A study that could not be read names no model, but a person may still label it.
+  const served = (models.find(({ name }) => name === data.model?.name) ?? models.find(({ kind }) => kind === data.kind))?.labels;
   const own = data.groups.flatMap(({ labels, words }) => labels.map((label) => [label, labels.length > 1 ? label : words]));
-  const choices = own.length ? own.map(([label, words]) => [label, model?.labels[label] ?? words]) : Object.entries(model?.labels ?? {});
+  // The result may be of a model that the server no longer has.
+  const choices = served && own.every(([label]) => label in served) ? Object.entries(served) : own;
   if (data.label || !(data.possible?.length > 1 && data.possible.length < choices.length)) return { choices, answer: data.label };
   // An answer such as "pneumonia or COVID-19" is confirmed as a manifest's partial label.
   const answer = data.possible.join("|");

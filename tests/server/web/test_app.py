@@ -10,7 +10,7 @@ from lunglens.server.settings import Pacs
 from tests import phantoms
 from tests.browser import browser, page  # noqa: F401 (fixtures)
 from tests.server.rig import LOOPBACK, free_port, png, running
-from tests.server.web_app import app, drop  # noqa: F401
+from tests.server.web.app import app, drop  # noqa: F401
 
 
 def test_dropped_files_folders_and_zips_reach_the_worklist_in_order(app, server, tmp_path):
@@ -56,6 +56,16 @@ def test_a_reader_works_by_keyboard_then_exports_downloads_and_deletes(app, serv
     app.click("#delete")
     expect(app.locator(".study b")).to_have_text([first, second])
     expect(app.locator(".side")).to_contain_text(second)
+
+
+def test_the_models_are_asked_for_once(app, server):
+    asked = []
+    app.on("request", lambda request: request.url.endswith("/models") and asked.append(request))
+    server.screen({f"{n}.png": png(n) for n in range(2)})
+    for entry in server.entries():
+        app.locator(".study", has_text=entry["source"]).click()
+        expect(app.locator(".answer .name")).to_contain_text(entry["source"])
+    assert len(asked) == 1
 
 
 def test_a_name_is_shown_as_text_and_fits_a_phone(app):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser import browser, page  # noqa: F401
 from tests.server.rig import free_port, png, running
-from tests.server.web_app import Held, app, wait  # noqa: F401
+from tests.server.web.app import Held, app, wait  # noqa: F401
 
 READING, VIEW, LIST = "**/reading", "**/view", re.compile(r"/api/results\?")
 NORMAL, PNEUMONIA, COVID = "123"  # the keys

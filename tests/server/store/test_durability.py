@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sqlite3
@@ -16,7 +17,7 @@ from tests import phantoms
 from tests.server.kills import push_through_kills
 from tests.server.rig import ServerProcess, dicom_bytes, form, png, running, until
 
-SAMPLE = Path(__file__).parent / "samples/store-1.sql"
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 def hold(monkeypatch, kind):
@@ -78,7 +79,7 @@ def test_a_file_that_kills_its_decoder_costs_one_row(server, monkeypatch):
     assert "crashed" in results[1]["reason"]
 
 
-def test_a_job_is_not_blamed_for_deaths_while_it_is_screened(server, monkeypatch):
+def test_a_death_while_a_job_is_screened_counts_as_no_attempt(server, monkeypatch):
     waits, go_on = hold(monkeypatch, "xray")
     server.post("/api/jobs", files=form({"a.png": png()}))
     until(waits.is_set)
@@ -121,10 +122,10 @@ def test_a_full_disk_is_refused_and_shown(settings):
 
 
 def test_a_write_that_finds_no_room_is_refused(server, monkeypatch):
-    def no_room(_path):
+    def no_room(_descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("lunglens.server.store.jobs.flush", no_room)
+    monkeypatch.setattr(os, "fsync", no_room)
     assert server.post("/api/screen", files=form({"a": png()})).status_code == 507
     assert server.store(phantoms.xray_dataset()) == [0xA700]
     assert not list(server.service.images.root.iterdir())
@@ -166,16 +167,23 @@ def layout(database):
     }
 
 
-def test_a_store_of_version_1_opens_whole(settings, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_sample_opens_whole(settings, tmp_path, version):
     store = settings().store
     phantoms.write_picture(store / "images/first/chest.png", phantoms.xray((48, 48)))
     shutil.copytree(store / "images/first", store / "images/second")
     with closing(sqlite3.connect(store / DATABASE_FILE)) as connection:
-        connection.executescript(SAMPLE.read_text())
+        connection.executescript((SAMPLES / f"store-{version}.sql").read_text())
+        stored = json.loads(connection.execute("SELECT result FROM studies").fetchone()[0])
     with running(settings(keep_days=1e6)) as server:
         assert {entry["reading"] for entry in server.settled()} == {"covid", None}
         (read,) = server.entries(read=True)
-        assert server.get(f"/api/results/{read['id']}/heatmap.png").is_success
+        result = server.json(f"/api/results/{read['id']}")
+        assert result.items() >= stored.items()
+        score = pytest.approx(1 - stored["probabilities"]["normal"])
+        assert (result["score"], read["score"]) == (score, score)
+        assert server.entries(triage=result["triage"], read=True) == [read]
+        assert server.get(result["heatmap"]).is_success
         for entry in server.entries():
             server.post(f"/api/jobs/{entry['job']}/cancel").raise_for_status()
         assert len(server.entries()) == 2

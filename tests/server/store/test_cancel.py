@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from lunglens.screening import Screener
+from tests.server.http.test_api import stored_bytes, zip_of
 from tests.server.rig import form, png, until
-from tests.server.test_api import stored_bytes, zip_of
 
 WARD = {f"ward/{n}.png": png(n) for n in range(4)}
 

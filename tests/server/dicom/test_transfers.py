@@ -3,7 +3,6 @@
 import copy
 import errno
 import io
-import json
 import shutil
 import socket
 import sqlite3
@@ -25,11 +24,11 @@ from lunglens.server.settings import Pacs, Settings
 from lunglens.server.store.database import DATABASE_FILE
 from tests import phantoms
 from tests.screening.spot import chest, with_belly
+from tests.server.dicom.test_node import small_pacs
 from tests.server.rig import LOOPBACK, ServerProcess, associate, free_port, running, until
-from tests.server.test_node import small_pacs
 
 QUIET_S = 0.3
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 @pytest.fixture(scope="module")
@@ -176,7 +175,7 @@ def test_a_series_is_partial_until_what_a_fault_cost_has_come(node, monkeypatch,
     slices = scan()
     fault(node, slices, monkeypatch)
     assert node.flags() == ["PARTIAL"]
-    assert node.entries()[0]["group"] != "clear"
+    assert node.entries()[0]["triage"] != "clear"
     node.store(slices[0])
     assert node.flags() == ["PARTIAL"]
     node.store(slices[-1])
@@ -260,7 +259,7 @@ def test_slices_with_a_series_uid_each_are_one_scan(node):
     assert (node.flags(), len(node.entries())) == (["COMPLETE"], 1)
 
 
-def test_a_part_that_version_1_received_is_completed_and_its_report_named(options):
+def test_a_part_that_version_1_received_is_completed(options):
     slices, sample = scan(), (SAMPLES / "store-1-ct.sql").read_text()
     options.store.mkdir()
     with closing(sqlite3.connect(options.store / DATABASE_FILE)) as connection:
@@ -274,8 +273,7 @@ def test_a_part_that_version_1_received_is_completed_and_its_report_named(option
         server.store(*slices)
         until(lambda: reports)
         (entry,) = server.settled()
-    sent_then = json.loads(sample.partition("\n")[0].removeprefix("-- Sent as "))
-    assert (named(reports[0]), entry["part_reading"]) == ([sent_then], "normal")
+    assert (reports[0].CompletionFlag, entry["part_reading"]) == ("COMPLETE", "normal")
 
 
 @pytest.mark.parametrize("others", [[uid.ImplicitVRLittleEndian], []], ids=["prefers", "insists"])

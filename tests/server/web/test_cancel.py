@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser import browser, page  # noqa: F401
 from tests.server.rig import PATIENCE_S, png
-from tests.server.web_app import Held, app  # noqa: F401
+from tests.server.web.app import Held, app  # noqa: F401
 
 FILES = {f"{seed}.png": png(seed) for seed in range(2)}
 

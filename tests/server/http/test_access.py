@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from lunglens.cli import app
 from lunglens.errors import UsageError
-from lunglens.server.http.access import Gate
+from lunglens.server.http.access import AccessControl
 from lunglens.server.metrics import Metrics
 from lunglens.server.settings import Caller, Pacs, Settings
 from tests import phantoms
@@ -41,7 +41,7 @@ def test_other_addresses_need_a_token_and_callers(host):
     ],
 )
 def test_the_command_refuses_before_it_listens(options, message, monkeypatch):
-    monkeypatch.setattr("lunglens.server.running.serve", lambda _: pytest.fail("it started"))
+    monkeypatch.setattr("lunglens.server.launch.serve", lambda _: pytest.fail("it started"))
     outcome = CliRunner().invoke(app, ["serve", *options], env={"LUNGLENS_TOKEN": None})
     assert isinstance(outcome.exception, UsageError)
     assert message in str(outcome.exception)
@@ -49,7 +49,7 @@ def test_the_command_refuses_before_it_listens(options, message, monkeypatch):
 
 def test_the_commands_defaults_are_the_settings_and_stay_on_loopback(monkeypatch):
     given = []
-    monkeypatch.setattr("lunglens.server.running.serve", given.append)
+    monkeypatch.setattr("lunglens.server.launch.serve", given.append)
     CliRunner().invoke(app, ["serve"], env={"LUNGLENS_TOKEN": None})
     assert given == [Settings()]
     assert (given[0].host, given[0].dicom_port) == (LOOPBACK, None)
@@ -76,7 +76,7 @@ def test_another_site_can_neither_read_nor_post(server, headers):
 
 def test_on_a_network_only_numbers_and_known_names_are_answered():
     settings = Settings(host="192.0.2.7", token=TOKEN, allowed_hosts=("Imaging.example",))
-    gate = TestClient(Gate(Response(), settings, Metrics()))  # no socket is involved
+    gate = TestClient(AccessControl(Response(), settings, Metrics()))  # no socket is involved
     hosts = ("192.0.2.7:8000", "[2001:db8::1]", "imaging.example:443", "rebound.example")
     codes = [gate.get("/", headers={"Host": host}, auth=("", TOKEN)).status_code for host in hosts]
     assert codes == [200, 200, 200, 403]

@@ -20,7 +20,7 @@ from tests import phantoms
 from tests.needs import program
 from tests.server.rig import LOOPBACK, associate, free_port, orthanc, running, until
 
-MANUAL = Path(__file__).parents[2] / "docs/pacs.md"
+MANUAL = Path(__file__).parents[3] / "docs/pacs.md"
 
 
 def dcmtk(name, *arguments):

@@ -5,9 +5,11 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from lunglens.server.http.api import WEB
 from tests.server.rig import PATIENCE_S
 
 expect.set_options(timeout=PATIENCE_S * 1000)
+QUICK_MAIN = (WEB / "static/main.js").read_text("utf-8").replace("POLL_MS = 1000", "POLL_MS = 200")
 
 
 @pytest.fixture
@@ -17,6 +19,7 @@ def app(page, server):
     own = (str(server.base_url), "data:", "blob:")
     page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    page.route("**/main.js", lambda it: it.fulfill(body=QUICK_MAIN, content_type="text/javascript"))
     page.goto(str(server.base_url))
     yield page
     assert not faults

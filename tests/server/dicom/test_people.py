@@ -12,8 +12,8 @@ from pydicom import uid
 
 from lunglens.server.exports import result_objects
 from tests import phantoms
+from tests.server.dicom.test_node import dcmtk
 from tests.server.rig import dicom_bytes, until
-from tests.server.test_node import dcmtk
 
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID")
 
@@ -89,7 +89,7 @@ def test_an_image_sent_again_after_it_expired_gets_its_row_back(server):
     server.put(f"/api/results/{entry['id']}/reading", json={"label": "covid"})
     with server.service.database.transaction() as connection:
         connection.execute("UPDATE jobs SET received_at = 0")
-    server.service.queue.expire_one()
+    server.service.removal.expire_one(server.service.settings)
     until(lambda: not any(server.service.images.root.iterdir()))
     server.store(phantoms.xray_dataset())
     assert [(each["id"], each["reading"]) for each in server.settled()] == [(entry["id"], "covid")]
