@@ -18,9 +18,10 @@ from lunglens.models.folder import ModelFolder
 from lunglens.models.map_method import MapMethod
 from lunglens.runtime.outputs import Floats
 from lunglens.system.progress import say
-from lunglens.training.data.examples import Row, TrainingSet, assign_splits, gather, of_source
+from lunglens.training.data.examples import TrainingSet, gather
 from lunglens.training.data.labels import describe_findings, label_schema
 from lunglens.training.data.lineage import is_new_source, pretrained_identity
+from lunglens.training.data.splits import Row, assign_splits, of_source
 from lunglens.training.export import ensemble
 from lunglens.training.export.model import write_fold_model, write_model
 from lunglens.training.loop import StageRun, launch, predict

@@ -21,9 +21,10 @@ from lunglens.models.spec import Card, ModelSpec
 from lunglens.runtime.engine import Engine
 from lunglens.system.progress import say, with_progress
 from lunglens.system.storage import staged_folder
-from lunglens.training.data.examples import TrainingSet, gather, of_source
+from lunglens.training.data.examples import TrainingSet, gather
 from lunglens.training.data.lineage import is_new_source
 from lunglens.training.data.scans import prepared_scans, save_array
+from lunglens.training.data.splits import of_source
 from lunglens.training.export.model import changed, cross_validated, record_training_data, tested
 from lunglens.training.export.pooling import fit_pooling
 from lunglens.training.recipes.schema import Recipe

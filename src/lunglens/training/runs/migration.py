@@ -14,7 +14,8 @@ from lunglens.datasets.fingerprint import content_hashes, digest, pixel_hash, re
 from lunglens.datasets.splits import repeats
 from lunglens.geometry.placement import Placement
 from lunglens.preprocess import Grey, prepare, read_picture
-from lunglens.training.data.examples import Row, TrainingSet
+from lunglens.training.data.examples import TrainingSet
+from lunglens.training.data.splits import Row
 from lunglens.training.recipes.schema import Recipe
 from lunglens.training.runs import run_folder
 from lunglens.training.runs.run_folder import Record

@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 from lunglens.errors import UsageError
 from lunglens.system.storage import write_atomically
-from lunglens.training.data.examples import Row, TrainingSet
+from lunglens.training.data.examples import TrainingSet
+from lunglens.training.data.splits import Row
 from lunglens.training.recipes.schema import Recipe
 
 RUN_FILE = "run.json"
