@@ -259,16 +259,29 @@ def test_slices_with_a_series_uid_each_are_one_scan(node):
     assert (node.flags(), len(node.entries())) == (["COMPLETE"], 1)
 
 
-def test_a_part_that_version_1_received_is_completed(options):
+def store_of_version_1(options, delivery):
+    """Write the stored sample, in which part of the scan was cleared, and return all slices."""
     slices, sample = scan(), (SAMPLES / "store-1-ct.sql").read_text()
     options.store.mkdir()
     with closing(sqlite3.connect(options.store / DATABASE_FILE)) as connection:
         connection.executescript(sample)
         connection.execute("UPDATE jobs SET received_at = ?", (time.time(),))
+        connection.execute("UPDATE deliveries SET state = ?, due_at = 0", (delivery,))
         connection.commit()
         files = connection.execute("SELECT job, name FROM instances ORDER BY rowid").fetchall()
     for (job, name), dataset in zip(files, slices, strict=False):
         phantoms.write_dicom(options.store / "images" / job / name, dataset)
+    return slices
+
+
+def test_a_part_that_version_1_had_yet_to_send_goes_out_as_partial(options):
+    store_of_version_1(options, "waiting")
+    with keeping_reports(options.pacs.port) as reports, running(options) as server:
+        assert flags(server, reports) == ["PARTIAL"]
+
+
+def test_a_part_that_version_1_received_is_completed(options):
+    slices = store_of_version_1(options, "sent")
     with keeping_reports(options.pacs.port) as reports, running(options) as server:
         server.store(*slices)
         until(lambda: reports)

@@ -19,6 +19,10 @@ ALTER TABLE studies ADD COLUMN part_reading TEXT;
 ALTER TABLE jobs ADD COLUMN stack TEXT;
 ALTER TABLE jobs ADD COLUMN missing TEXT NOT NULL DEFAULT '[]';
 UPDATE jobs SET stack = id WHERE channel = 'dicom' AND lane = 'long';
+-- Version 1 cleared parts of scans, so what has yet to reach the PACS is screened again first.
+UPDATE jobs SET state = 'waiting', revision = revision + 1
+WHERE stack IS NOT NULL AND folder IS NOT NULL AND id IN (
+    SELECT job FROM studies JOIN deliveries ON study = id WHERE deliveries.state != 'sent');
 CREATE INDEX jobs_by_stack ON jobs (stack) WHERE stack IS NOT NULL;
 ALTER TABLE instances ADD COLUMN series TEXT NOT NULL DEFAULT '';
 ALTER TABLE instances ADD COLUMN uid TEXT NOT NULL DEFAULT '';
