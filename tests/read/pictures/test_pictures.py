@@ -222,6 +222,6 @@ def test_stored_ct_values_are_not_taken_for_a_window(tmp_path):
         ("ct/medseg", "ct-scan", 7),
     ],
 )
-def test_real_pictures_are_told_apart(shared, path, kind, count):
+def test_real_pictures_are_classified_as_xray_or_ct(shared, path, kind, count):
     studies, rejected, _ = found(shared / "data" / path)
     assert ([study.kind for study in studies], rejected) == ([kind] * count, [])

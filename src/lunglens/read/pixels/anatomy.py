@@ -45,6 +45,13 @@ def as_floats(pixels: NDArray[Any]) -> Floats:
     return pixels.astype(np.float32)
 
 
+def glance(pixels: NDArray[Any], to_greys: Lut, side: int) -> Floats:
+    """Return an even spread of pixels, the four corners among them, from 0 to 1."""
+    rows, columns = (np.linspace(0, length - 1, side).astype(int) for length in pixels.shape)
+    greys = to_greys(pixels[np.ix_(rows, columns)])
+    return np.asarray((greys - greys.min()) / (np.ptp(greys) or 1))
+
+
 def thumbnail(pixels: NDArray[Any], to_greys: Lut = as_floats) -> Thumbnail:
     """Return a picture made small, and where it shows anatomy."""
     scale = max(1, round(pixels.size**0.5 / SEARCH_SIDE))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from lunglens.geometry.placement import Placement
-from lunglens.read.pixels.anatomy import Lut, Mask, as_floats, thumbnail
+from lunglens.read.pixels.anatomy import Lut, Mask, as_floats, glance, thumbnail
 from lunglens.read.pixels.film import DARK, PLAIN_SPREAD, find_film
 
 CORNER_SHARES = (0.02, 0.4)  # of a field's bounding box; a circle leaves 0.21
@@ -37,10 +37,8 @@ def blackened(pixels: NDArray[Any], shown: Mask, to_greys: Lut) -> NDArray[Any]:
 
 def _round_field(pixels: NDArray[Any], to_greys: Lut) -> Mask | None:
     """Find a round or regular field on a light ground, which a crop would leave in its corners."""
-    rows, columns = (np.linspace(0, side - 1, 9).astype(int) for side in pixels.shape)
-    some = to_greys(pixels[np.ix_(rows, columns)])
-    corners, span = some[::8, ::8], np.ptp(some)
-    if np.ptp(corners) > PLAIN_SPREAD * span or corners.min() <= some.min() + DARK * span:
+    corners = glance(pixels, to_greys, 9)[::8, ::8]
+    if np.ptp(corners) > PLAIN_SPREAD or corners.min() <= DARK:
         return None
     greys = thumbnail(pixels, to_greys).greys
     differs = np.abs(greys - greys[0, 0]) > 2 * PLAIN_SPREAD

@@ -28,6 +28,7 @@ from lunglens.read.pixels.anatomy import (
     chest_correlation,
     core_of,
     enlarged,
+    glance,
     thumbnail,
 )
 
@@ -80,10 +81,8 @@ def find_film(pixels: NDArray[Any], to_greys: Lut = as_floats) -> Placement | No
 
 def _search(pixels: NDArray[Any], to_greys: Lut) -> Placement | None:
     # A glance ends the search in most films: few lines are plain, and little is flat.
-    rows, columns = (np.linspace(0, side - 1, GLANCE_SIDE).astype(int) for side in pixels.shape)
-    greys = to_greys(pixels[np.ix_(rows, columns)])
-    greys = (greys - greys.min()) / (np.ptp(greys) or 1)
-    plain, level = (each.reshape(2, -1) for each in _plain(np.vstack([greys, greys.T])))
+    greys = glance(pixels, to_greys, GLANCE_SIDE)
+    plain, level = _plain(np.vstack([greys, greys.T]))
     is_busy = plain.sum() < KEPT_DARK_LINES and plain[level > DARK].sum() < KEPT_LINES
     is_busy &= (np.abs(greys[1:] - greys[:-1]) < LEAST_STEP).mean() < 0.25
     as_whole = chest_correlation(greys)
@@ -94,7 +93,7 @@ def _search(pixels: NDArray[Any], to_greys: Lut) -> Placement | None:
         return None
     if plain.mean() > MOSTLY_PLAIN and (small_film := _lone_object(small.greys)):
         return small_film.on_pixels(pixels.shape)
-    film = None if is_busy else _bordered_film(pixels, to_greys, small, plain)
+    film = None if is_busy else _bordered_film(pixels, to_greys, small, plain.reshape(2, -1))
     as_cropped = chest_correlation(film.cut(small.greys)) if film else as_whole
     if max(as_whole, as_cropped) < LEAST_CHEST and (box := _outlined_chest(small.greys)):
         return _snapped(pixels, to_greys, np.eye(3), np.array(box, float), small.scale)
