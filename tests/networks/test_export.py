@@ -34,7 +34,7 @@ def test_graphs_give_what_torch_gives(tiny_model):
     folder = open_model(tiny_model)
     engine, network = Engine(folder), load_image_network(folder).eval()
     expected = network(torch.tensor(IMAGES))[0]
-    np.testing.assert_allclose(engine.scores(IMAGES)[0], expected, atol=1e-4)
+    np.testing.assert_allclose(engine.scores(IMAGES).logits, expected, atol=1e-4)
     maps = Relevance(network)(torch.tensor(IMAGES), torch.tensor(CLASSES))
     for method, own in zip(("attribution", "generic"), maps, strict=False):
         found = engine.relevance(IMAGES, CLASSES, method)
@@ -60,7 +60,7 @@ def test_scores_do_not_depend_on_the_batch(wide_model, graph):
 
 def test_int8_is_close_to_float32_but_not_the_same(wide_model):
     exact, rounded = (
-        Engine(wide_model).run(g, pixels=IMAGES)[1] for g in ("scores", "scores.int8")
+        Engine(wide_model).run(g, pixels=IMAGES).features for g in ("scores", "scores.int8")
     )
     assert 0.98 < np.corrcoef(exact.ravel(), rounded.ravel())[0, 1] < 1 - 1e-9
 
@@ -101,7 +101,7 @@ def test_the_quickest_int8_graph_that_passes_clearly_is_kept_or_else_the_best(
 
 def test_sparing_the_first_products_brings_int8_closer(wide_model):
     exact, whole, spared = (
-        Engine(wide_model).run(graph, pixels=IMAGES)[1]
+        Engine(wide_model).run(graph, pixels=IMAGES).features
         for graph in ("scores", "scores.int8", "scores.int8-4")
     )
     assert 0 < np.abs(spared - exact).mean() < 0.8 * np.abs(whole - exact).mean()
@@ -125,7 +125,7 @@ def test_a_wide_network_draws_its_maps_in_int8(tmp_path):
     spec = open_model(write_model(tmp_path, network, maps=())).spec
     methods = export.export_maps(network, tmp_path, ["gradcam"], int8_too=True)
     engine = Engine(seal(tmp_path, spec.model_copy(update={"map_methods": methods})))
-    exact = unit_range(engine.run("gradcam", pixels=IMAGES, classes=CLASSES)[0])
+    exact = unit_range(engine.run("gradcam", pixels=IMAGES, classes=CLASSES)["gradcam"])
     rounded = engine.relevance(IMAGES, CLASSES, "gradcam")
     assert 0.9 < np.corrcoef(exact.ravel(), rounded.ravel())[0, 1] < 1 - 1e-9
 
