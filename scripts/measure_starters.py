@@ -88,7 +88,7 @@ def ct_slice(run: Path) -> None:
                 examples = load_dataset(fold_model / "split.csv").examples
                 held = [e for e in examples if (e.split, e.source) == ("test", source)]
                 if held := list(filter(shows_lung, held)):
-                    parts.append(predict(open_model(fold_model), held, guard=False))
+                    parts.append(predict(open_model(fold_model), held, checks_input=False))
             predictions = joined(parts)
             area = text(key_metrics(predictions)[SHOWN[0]])
             print(source, name, len(predictions.examples), area, flush=True)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from lunglens.datasets.example import Example
 from lunglens.datasets.splits import Pairs, patient_groups
 from lunglens.errors import DataError, ModelError
-from lunglens.read.walking import is_system_file
+from lunglens.read.walking import SYSTEM_FOLDER, is_system_file
 from lunglens.system.storage import write_atomically
 
 FILE_NAME = "fingerprint.json"
@@ -148,7 +148,7 @@ def _files(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield path
     elif (real := path.resolve()) not in above:
         for entry in natsorted(sorted(path.iterdir()), lambda each: each.name, alg=ns.IGNORECASE):
-            if not is_system_file(entry.name):
+            if not (SYSTEM_FOLDER.fullmatch if entry.is_dir() else is_system_file)(entry.name):
                 yield from _files(entry, (*above, real))
 
 

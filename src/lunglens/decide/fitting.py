@@ -82,12 +82,12 @@ def _fit_probabilities(
         if scored.count_patients(scored.within(columns)) < enough:
             proxies = allowed.all(axis=1) & scored.around(columns) & ~scored.truth.all(axis=1)
             allowed[proxies] = np.arange(len(groups)) == group
-    telling = ~allowed.all(axis=1)
+    informative = ~allowed.all(axis=1)
     no_offsets = [0.0] * len(groups)
-    if not telling.any():
+    if not informative.any():
         return 1.0, no_offsets
-    allowed, logits = allowed[telling], scored.logits[telling]
-    weights = patient_weights(scored.patients[telling])
+    allowed, logits = allowed[informative], scored.logits[informative]
+    weights = patient_weights(scored.patients[informative])
     patients = weights.sum()
     doubt = 1 / (patients + 2)  # Platt's: data without a mistake must not lead to certainty
 

@@ -224,13 +224,15 @@ def _open(example: Example, kind: Kind) -> Study:
     return example.open("ct-scan")
 
 
-def predict(model: ModelFolder, examples: Sequence[Example], *, guard: bool = True) -> Predictions:
+def predict(
+    model: ModelFolder, examples: Sequence[Example], *, checks_input: bool = True
+) -> Predictions:
     """Screen the examples exactly as `lunglens screen` would."""
     schema = model.spec.label_schema
     # A label that fits no class is reported before the long work, not after it.
     label_mask([example for example in examples if in_scope(example, schema)], schema)
     with_features = set(np.random.default_rng(0).permutation(len(examples))[:MOST_FEATURES])
-    with Screener(model.path, heatmaps="none", guard=guard) as screener:
+    with Screener(model.path, heatmaps="none", guard=checks_input) as screener:
         results = screener.screen(opened(examples, model.spec.kind))
         shown = with_progress(results, f"Screening with {model.spec.name}", len(examples))
         answers = [

@@ -15,7 +15,7 @@ from lunglens.evaluation.tables import predictions_csv
 from lunglens.labels import Triage
 from lunglens.reports.overlay import overlay
 from lunglens.reports.pages import render
-from lunglens.reports.viewer import telling_view
+from lunglens.reports.viewer import key_view
 from lunglens.screening import Screener
 from lunglens.system.storage import new_folder, write_atomically
 
@@ -75,7 +75,7 @@ def _pictures(mistakes: Predictions) -> list[bytes | None]:
         with Screener(mistakes.model.path) as screener:
             results = screener.screen(opened(mistakes.examples, mistakes.model.spec.kind))
             for position, result in enumerate(results):
-                if view := telling_view(result):
+                if view := key_view(result):
                     overlay(result, view).save(file := BytesIO(), "JPEG", quality=85)
                     pictures[position] = file.getvalue()
                 elif result.evidence.views:

@@ -13,7 +13,7 @@ from lunglens.read.dicom.pixels.stored import stored_values
 from lunglens.read.files import short_id
 
 # isort: split
-# lunglens.read.dicom.file must import pydicom first.
+# lunglens.read.dicom must import pydicom first.
 from pydicom import Dataset
 from pydicom.uid import UID
 

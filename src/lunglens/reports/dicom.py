@@ -31,7 +31,7 @@ from lunglens.read.files import reading
 from lunglens.read.sources import files_behind, header_of
 from lunglens.reports.overlay import overlay
 from lunglens.reports.triage import TRIAGE_WORDS
-from lunglens.reports.viewer import telling_view
+from lunglens.reports.viewer import key_view
 from lunglens.result import Result, View
 from lunglens.system.storage import write_atomically
 
@@ -131,7 +131,7 @@ def dicom_objects(
         made_at = made_at.astimezone(datetime.strptime(zone, "%z").tzinfo)
     with reading(result.source):  # highdicom refuses some header values that the reader takes
         objects = [_report(result, sources, seed, replaces)]
-        if view := telling_view(result):
+        if view := key_view(result):
             shown = by_file.get(read.get(view.slice_index or 0, ""), sources[0])
             objects.insert(0, _capture(result, view, shown, seed))
     for made in objects:

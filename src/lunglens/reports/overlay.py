@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from lunglens.reports import colours
 from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
-from lunglens.reports.viewer import relevance_bytes, telling_view
+from lunglens.reports.viewer import key_view, relevance_bytes
 from lunglens.result import Result, View
 
 LONGEST_SIDE = 512  # the maps are far coarser, and encoding a PNG costs by the pixel
@@ -50,7 +50,7 @@ def as_png(picture: Image.Image) -> bytes:
 
 def heatmap_png(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> bytes | None:
     """Return the overlay of an image, or of a scan's highest-scoring slice, if it has a map."""
-    view = telling_view(result)
+    view = key_view(result)
     return as_png(overlay(result, view, None, colour_map)) if view else None
 
 

@@ -19,7 +19,7 @@ def answer_data(result: Result) -> dict[str, Any]:
 
 def image_data(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> dict[str, Any]:
     """Return the images and maps, and how to draw them."""
-    views, first = result.evidence.views, telling_view(result)
+    views, first = result.evidence.views, key_view(result)
     return {
         "id": result.id,
         "map_method": result.evidence.map_method,
@@ -34,7 +34,7 @@ def image_data(result: Result, colour_map: ColourMap = DEFAULT_COLOUR_MAP) -> di
     }
 
 
-def telling_view(result: Result) -> View | None:
+def key_view(result: Result) -> View | None:
     """Return the image, or the highest-scoring slice of a scan, among those that have a map."""
     scores: dict[int | None, float] = {read.index: read.score for read in result.slices or ()}
     mapped = (view for view in result.evidence.views if view.maps)

@@ -61,13 +61,13 @@ class Reading(ABC):
         return self._listed(np.exp(-np.logaddexp(0, -log_odds)))
 
     def views(self, labels: list[str], method: MapMethod | None) -> tuple[View, ...]:
-        """Return every slice that was decoded, with maps on the most telling."""
+        """Return every slice that was decoded, with maps on the key slices."""
         maps: dict[int, dict[str, Floats]] = {}
         if labels and method:
-            telling = self._most_telling(labels[0])
+            key = self._key_slices(labels[0])
             for label in labels:
-                grids = self._maps(telling, self.spec.labels.index(label), method)
-                for index, grid in zip(self.indices[telling].tolist(), grids, strict=True):
+                grids = self._maps(key, self.spec.labels.index(label), method)
+                for index, grid in zip(self.indices[key].tolist(), grids, strict=True):
                     maps.setdefault(index, {})[label] = grid
         settings, study = self.spec.preprocessing, self.reader.study
         return tuple(
@@ -75,7 +75,7 @@ class Reading(ABC):
             for index, each in sorted(self.reader.slices.items())
         )
 
-    def _most_telling(self, label: str) -> Indices:
+    def _key_slices(self, label: str) -> Indices:
         """Even in a scan that is cleared, a person wants to see the most suspicious slices."""
         if self.schema.can_clear:
             scores = finding_scores(self.slice_logits, self.schema)

@@ -108,7 +108,7 @@ def _train(recipe: Recipe, data: Path, out: Path) -> ModelFolder | None:
         folder = run_folder.held_out_folder(out, key) / run_folder.MODEL
         model = write_fold_model(learner, folder, [] if map_order else recipe.export.maps)
         map_order[:] = map_order or learner.map_order(model, own)  # the first fold picks the map
-        return predictions.predict(model, learner.data.at(own), guard=False)
+        return predictions.predict(model, learner.data.at(own), checks_input=False)
 
     if recipe.folds and recipe.fold is None and recipe.without is None:
         if is_first:

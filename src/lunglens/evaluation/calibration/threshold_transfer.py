@@ -44,7 +44,7 @@ class Transfer(NamedTuple):
 def check_transfer(model: ModelFolder, examples: Sequence[Example]) -> Transfer:
     """Screen the calibration's own studies with the model, exactly as it would ship."""
     say("Checking the fold models' thresholds on the final model")
-    screened = predict(model, examples, guard=False).with_logits()
+    screened = predict(model, examples, checks_input=False).with_logits()
     if not screened.examples:
         raise ModelError(f"{model.spec.name} gives no score for any study that it learned from.")
     return transfer(screened.for_fitting(), model.spec.calibration)

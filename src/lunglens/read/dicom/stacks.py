@@ -8,15 +8,12 @@ from itertools import islice
 from typing import TypeVar
 
 import numpy as np
+from pydicom.uid import HTJ2K, JPEG2000, JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless
 
 from lunglens.errors import ReadError
 from lunglens.geometry.volume import SAME_POSITION_MM
 from lunglens.read.dicom.header import Frame, locations_mm
 from lunglens.read.dicom.similarity import OTHER_BODY_HU, Thumbnails
-
-# isort: split
-# dicom.file must import pydicom first.
-from pydicom.uid import HTJ2K, JPEG2000, JPEGBaseline8Bit, JPEGExtended12Bit, JPEGLSNearLossless
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

@@ -19,7 +19,7 @@ from lunglens.reports.colours import DEFAULT_COLOUR_MAP, ColourMap
 from lunglens.reports.overlay import as_png, overlay
 from lunglens.reports.run import report
 from lunglens.reports.run.journal import Journal
-from lunglens.reports.viewer import telling_view
+from lunglens.reports.viewer import key_view
 from lunglens.result import Evidence, Result
 from lunglens.study import Kind, LeftOut, Rejected, Study
 from lunglens.system.storage import new_folder, staged_file
@@ -154,7 +154,7 @@ class ResultsFolder:
         heatmaps, notes = [], list(result.notes)
         if result.evidence.views:
             report.write_images(result, self.path, self._colour_map)
-        if view := telling_view(result):
+        if view := key_view(result):
             (self.path / HEATMAPS).mkdir(exist_ok=True)
             stem = f"{HEATMAPS}/{_name_part(Path(result.source).stem)}-{result.id}"
             for label in view.maps:

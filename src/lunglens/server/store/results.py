@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lunglens.read.files import short_id
-from lunglens.reports.viewer import telling_view
+from lunglens.reports.viewer import key_view
 from lunglens.result import Result
 from lunglens.server.store import evidence
 from lunglens.server.store.database import Database
@@ -71,7 +71,7 @@ class ResultStore:
                 result.id = earlier["id"]
             elif self._database.value("SELECT 1 FROM studies WHERE id = ?", (result.id,)):
                 result.id = short_id(job.id, key, result.id)  # another job has these images too
-            if telling_view(result):
+            if key_view(result):
                 result.heatmap = f"/api/results/{result.id}/heatmap.png"
             row = place | result_columns(result) | {"files": names}
             is_news = not (

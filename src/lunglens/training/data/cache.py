@@ -22,7 +22,7 @@ FAULTS_SHOWN = 50
 
 Job = TypeVar("Job", bound=tuple[Any, ...])  # an example, and what it takes to prepare it
 Value = TypeVar("Value")
-Marks = tuple[list[Box], bool]  # the lesion boxes, and whether the mask is a label map
+Marks = tuple[list[Box], int]  # the lesion boxes, and the convention of a label map
 
 
 def in_workers(work: Callable[[Job], Value], jobs: Sequence[Job]) -> Iterator[tuple[int, Value]]:
@@ -56,7 +56,8 @@ def prepared_images(
     """Return [examples, layers, size, size]: the image and, if `boxes` is given, its lesions."""
     label_maps = label_maps_among(e.mask for e in examples if boxes is not None)
     marks = [
-        None if boxes is None else (boxes.get(e.path, []), e.mask in label_maps) for e in examples
+        None if boxes is None else (boxes.get(e.path, []), label_maps.get(e.mask, 0))
+        for e in examples
     ]
     shape = (len(examples), 1 if boxes is None else 2, settings.size, settings.size)
     file = folder / f"images-{digest([kind, settings, marks, pixel_identities(examples)])}.npy"

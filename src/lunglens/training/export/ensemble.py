@@ -84,7 +84,7 @@ def _from_folds(
         if pooled:
             return slice_logits(models[0], own, recipe.scan, out)
         with tempfile.TemporaryDirectory(dir=out) as folder:
-            return predict(_assembled(recipe, models, Path(folder)), own, guard=False)
+            return predict(_assembled(recipe, models, Path(folder)), own, checks_input=False)
 
     fit = partial(fit_pooling, rule=recipe.scan, settings=recipe.scan_training) if pooled else None
     model = cross_validated(model, cross_validate(held_out, recipe.folds, recipe.leave_out, fit))

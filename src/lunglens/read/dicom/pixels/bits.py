@@ -88,9 +88,9 @@ def from_words(words: Words, depth: int, dataset: Dataset, frame: int) -> NDArra
     return words if is_clean else layout.read(words)
 
 
-def _neighbours(words: Words, telling: NDArray[np.bool_]) -> Words:
-    """Return pairs of neighbours from a few telling rows, as (pair, across or up, row, column)."""
-    rows = np.flatnonzero(telling)
+def _neighbours(words: Words, informative: NDArray[np.bool_]) -> Words:
+    """Return pairs of neighbours from a few informative rows, as (pair, across or up, row, column)."""
+    rows = np.flatnonzero(informative)
     rows = rows[:: len(rows) // SAMPLED_ROWS + 1]
     here, above = words[rows], words[np.abs(rows - 1)]
     return np.array([[here[:, 1:], here[:, 1:]], [here[:, :-1], above[:, 1:]]])
