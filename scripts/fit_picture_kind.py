@@ -1,4 +1,4 @@
-"""Fit the weights in lunglens/read/pictures/modality.py and report how they do on held-out pictures.
+"""Fit the weights in read/pictures/modality.py and report how they do on held-out pictures.
 
 python scripts/fit_picture_kind.py ../shared/data [val|test]
 """

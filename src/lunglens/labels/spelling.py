@@ -80,11 +80,11 @@ def propose_schema(
     """
     spellings = [canonical_label(name) for name in names]
     fields = [dict((stated or {}).get(spelling, {})) for spelling in spellings]
+    findings = {}
     for own, spelling in zip(fields, spellings, strict=True):
         own.setdefault("finding", _is_finding(spelling, spellings))
-    findings = {
-        s: own.get("words") for s, own in zip(spellings, fields, strict=True) if own["finding"]
-    }
+        if own["finding"]:
+            findings[spelling] = own.get("words")
     any_finding = _any_finding(findings)
     labels = []
     for name, spelling, own in zip(names, spellings, fields, strict=True):
@@ -127,11 +127,9 @@ def _any_finding(findings: Mapping[str, str | None]) -> str:
         return "pneumonia-like opacity"
     named = [words or WORDS.get(name, name) for name, words in findings.items()]
     is_vague = any(map(NAMES_NO_FINDING.fullmatch, named)) or {*findings} & {"other", *NOT_COVID}
-    return (
-        "a finding"
-        if is_vague or not 0 < len(named) <= MOST_NAMED_FINDINGS
-        else in_words(named, "or")
-    )
+    if is_vague or not 0 < len(named) <= MOST_NAMED_FINDINGS:
+        return "a finding"
+    return in_words(named, "or")
 
 
 def _contained(label: str, labels: Sequence[str]) -> tuple[str, ...]:

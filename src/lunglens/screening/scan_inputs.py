@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lunglens.errors import LungLensError
 from lunglens.measure.lungs import Section, section_of
@@ -50,10 +49,6 @@ def _run_job(job: SlicesJob) -> list[Slice]:
     return list(decoded_slices(job))
 
 
-def depths_of(study: Study) -> NDArray[np.float64]:
-    return np.array(study.depths, float)
-
-
 class ScanReader:
     def __init__(
         self,
@@ -65,7 +60,7 @@ class ScanReader:
         while_waiting: Callable[[], object],
     ) -> None:
         """`while_waiting` is called once the workers have their jobs; it may load a network."""
-        self.study, self.depths = study, depths_of(study)
+        self.study, self.depths = study, np.array(study.depths, float)
         self.slices: dict[int, Slice] = {}
         self._workers, self._while_waiting = workers, while_waiting
         self._job = SlicesJob(study, (), tuple(dict.fromkeys(settings)), picture)

@@ -14,7 +14,7 @@ from lunglens.datasets.fingerprint import digest, pixel_identities
 from lunglens.decide.scan_rules import ScanRule
 from lunglens.measure.slices import Indices
 from lunglens.preprocess import Grey, Preprocessing
-from lunglens.screening.scan_inputs import SlicesJob, decoded_slices, depths_of
+from lunglens.screening.scan_inputs import SlicesJob, decoded_slices
 from lunglens.system.storage import write_atomically
 from lunglens.training.data.cache import in_workers, open_as
 
@@ -61,7 +61,7 @@ def _write(job: tuple[Example, Preprocessing, Path]) -> None:
     fields: Any = [("depth", "f8"), ("lung_share", "f8"), ("pixels", "u1", (settings.size,) * 2)]
     slices = np.empty(study.slice_count, fields)
     decoded = decoded_slices(SlicesJob(study, range(len(slices)), (settings,), picture=False))
-    for index, (depth, each) in enumerate(zip(depths_of(study), decoded, strict=True)):
+    for index, (depth, each) in enumerate(zip(study.depths, decoded, strict=True)):
         slices[index] = depth, each.lung_share, each.inputs[settings].prepared.pixels
     save_array(file, slices)
 

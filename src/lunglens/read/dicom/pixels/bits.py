@@ -89,7 +89,7 @@ def from_words(words: Words, depth: int, dataset: Dataset, frame: int) -> NDArra
 
 
 def _neighbours(words: Words, informative: NDArray[np.bool_]) -> Words:
-    """Return pairs of neighbours from a few informative rows, as (pair, across or up, row, column)."""
+    """Return pairs of neighbours from a few such rows, as (pair, across or up, row, column)."""
     rows = np.flatnonzero(informative)
     rows = rows[:: len(rows) // SAMPLED_ROWS + 1]
     here, above = words[rows], words[np.abs(rows - 1)]
