@@ -44,6 +44,8 @@ def test_a_gpu_build_without_a_gpu_answers_and_keeps_the_output_clean(
 
 def test_a_further_head_reaches_the_result_by_its_name(tmp_path):
     class WithDenseMap(torch.nn.Module):
+        outputs = ("dense", "logits", "features")
+
         def __init__(self):
             super().__init__()
             self.sides = torch.nn.Parameter(torch.tensor([[-1.0, 1.0]]))
@@ -54,7 +56,7 @@ def test_a_further_head_reaches_the_result_by_its_name(tmp_path):
 
     network = WithDenseMap()
     onnx_graphs.save_weights(network, tmp_path, "float32")
-    export.export_scores(network, SIZE, tmp_path, outputs=("dense", "logits", "features"))
+    export.export_scores(network, SIZE, tmp_path)
     settings = Preprocessing(size=SIZE)
     spec = {"name": "dense", "method": "xvitcos", "kind": "ct-slice", "labels": ["normal", "covid"]}
     seal(tmp_path, ModelSpec(**spec, preprocessing=settings))
