@@ -1,5 +1,7 @@
 """The command line: one thin module per command, each importing its work only when run."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -17,6 +19,7 @@ from lunglens.cli.screen import screen
 from lunglens.cli.serve import serve
 from lunglens.errors import LungLensError
 
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 WRONG_USAGE = 2
 
 app = typer.Typer(
@@ -58,6 +61,9 @@ def _options(
 def main() -> None:
     # Idle BLAS threads would spin for a tenth of a second, on cores that the decoders need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    # Imports make many objects and no garbage, so collecting them only slows a cold start.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file name may not fit the output's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,5 +1,6 @@
 """Worker processes, so that a decoder that crashes or hangs costs one item and nothing else."""
 
+import gc
 import os
 import pickle
 import signal
@@ -38,9 +39,12 @@ def _serve(connection: Connection, preload: Sequence[str]) -> None:
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, 1)
     os.dup2(silence, 2)
+    gc.disable()  # imports make many objects and no garbage
     for module in preload:
         with suppress(Exception):  # the first item that needs it will report why
             import_module(module)
+    gc.freeze()
+    gc.enable()
     with suppress(EOFError, OSError):
         while True:
             connection.send_bytes(_answer(connection.recv_bytes()))

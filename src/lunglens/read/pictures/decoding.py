@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL import TiffImagePlugin as tiff
 
@@ -60,6 +62,11 @@ def is_deep(image: Image.Image) -> bool:
 
 def values(image: Image.Image) -> Pixels:
     """Decode an open picture to its grey values, upright, with transparent parts black."""
+    return _stored_values(image).astype(np.float32, copy=False)
+
+
+def _stored_values(image: Image.Image) -> NDArray[Any]:
+    """Keep 8 bits as they are, so that an X-ray is stretched through a lookup table."""
     # Pillow turns such TIFFs round only at 8 bits or fewer.
     negative = getattr(image, "tag_v2", {}).get(tiff.PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO
     has_16_bits = ";16" in str(getattr(image, "tile", ""))
@@ -72,8 +79,8 @@ def values(image: Image.Image) -> Pixels:
         return pixels.max() - pixels if negative else pixels
     # A colour key is dropped: it would punch holes wherever the anatomy has that grey.
     image.info.pop("transparency", None)
-    pixels = np.array(image.convert("L"), np.float32)
-    if has_16_bits and pixels.max() < FEWEST_HIGH_BYTE_LEVELS:
+    greys = np.array(image.convert("L"))
+    if has_16_bits and greys.max() < FEWEST_HIGH_BYTE_LEVELS:
         raise ReadError(
             "The picture has 16-bit colour or alpha but fills little of that range, and only the "
             "top 8 bits can be read. Save it as plain grey."
@@ -81,8 +88,8 @@ def values(image: Image.Image) -> Pixels:
     if image.mode in ("LA", "RGBA", "PA"):
         clear = np.asarray(image.getchannel("A")) == 0
         if not clear.all():  # some writers leave the whole channel at zero
-            pixels[clear] = 0
-    return pixels
+            greys[clear] = 0
+    return greys
 
 
 def ends_as_usual(file: File) -> bool:
@@ -121,7 +128,7 @@ class PictureDecoder:
         with reading(self.files[0].name), opened(self.files[0]) as image:
             shape = image.size[::-1]
             draft(image, shrink_factor(shape, least_side))
-            drafted, pixels = image.size[::-1], values(image)
+            drafted, pixels = image.size[::-1], _stored_values(image)
         full_shape = shape if pixels.shape == drafted else shape[::-1]  # turned by its EXIF tag
         return intensity.xray(pixels)._replace(full_shape=full_shape)
 

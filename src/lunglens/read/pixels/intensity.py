@@ -1,6 +1,6 @@
 """From stored values to the units of a study, whatever the container."""
 
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from lunglens.errors import ReadError
 from lunglens.geometry.placement import Placement
 from lunglens.read.pixels.field import find_field
+from lunglens.read.pixels.lut import Value, as_lut
 from lunglens.study import Decoded, Pixels, Units
-
-Value = TypeVar("Value", bound=np.generic)
 
 SAMPLE_SIDE = 256  # statistics need no more pixels than this square holds
 CLIPPED_SHARE = 0.001  # at each end, so that a few dead or hot pixels do not set the range
@@ -72,11 +71,13 @@ def stretched(pixels: Pixels, sampled: "Pixels | None" = None) -> Pixels:
     return rescaled(pixels, black, white)
 
 
-def xray(pixels: Pixels) -> Decoded:
+def xray(stored: NDArray[Any]) -> Decoded:
     """Find an X-ray's film and stretch the picture by that alone, perhaps in place."""
-    height, width = pixels.shape
-    pixels, _, film = find_field(pixels)
-    return Decoded(stretched(pixels, sample(pixels, film)), (height, width), film=film)
+    height, width = stored.shape
+    stored, _, film = find_field(stored)
+    values, indices = as_lut(stored)
+    sampled = sample(stored, film).astype(np.float32)
+    return Decoded(stretched(values, sampled), (height, width), indices, film)
 
 
 def share_within(pixels: Pixels, low: float, high: float) -> float:
