@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lunglens.preprocess import BODY_SEARCH_SIDE, Grey, body_mask, resize
+from lunglens.read.pixels.anatomy import between
 
 AIR_GREY = 165  # about -380 HU in a lung window, so that ground glass counts as lung
 # Gas in the gut and the sinuses lies at the front, while lung reaches the back at every level.
@@ -39,7 +40,7 @@ def lung_air(grey: Grey) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
 
     body = body_mask(grey)
     # A tight crop can cut the chest wall open, so lung need only have body on all four sides.
-    inside = _between(body) & _between(body.T).T
+    inside = between(body) & between(body.T).T
     dark = resize(grey, BODY_SEARCH_SIDE, BODY_SEARCH_SIDE) < AIR_GREY
     has_tissue = (inside & ~dark).any()
     return ndimage.binary_opening(inside & dark) & has_tissue, inside
@@ -58,14 +59,9 @@ def share_of_trunk(air: NDArray[np.bool_], inside: NDArray[np.bool_]) -> float:
 
 def _open_rows(small: Grey, trunk: NDArray[np.bool_]) -> float:
     """Return the most rows at either side in which air lies under and over body, but not within."""
-    bay = _between(trunk) & ~trunk & (small < AIR_GREY)
+    bay = between(trunk) & ~trunk & (small < AIR_GREY)
     halves = np.split(bay, 2, axis=1)
     return float(max(half.sum(axis=0).max() for half in halves) / trunk.any(axis=1).sum())
-
-
-def _between(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Return all that has some of the mask both above and below it."""
-    return np.logical_or.accumulate(mask) & np.logical_or.accumulate(mask[::-1])[::-1]
 
 
 def lung_span(shares: NDArray[np.float64]) -> tuple[int, int] | None:

@@ -32,7 +32,7 @@ def spread(items: NDArray[Any], count: int, phase: float = 0.5) -> NDArray[Any]:
 def survey(depths: ArrayLike) -> Indices:
     """Return the slices nearest to even stops from one end of a scan to the other."""
     depths = np.asarray(depths, np.float64)
-    return _nearest(depths, np.linspace(depths[0], depths[-1], SURVEY_STEPS + 1))
+    return _nearest(depths, _stops(depths))
 
 
 def over_lungs(depths: ArrayLike, lung_shares: LungShares, count: int) -> Indices | None:
@@ -41,8 +41,8 @@ def over_lungs(depths: ArrayLike, lung_shares: LungShares, count: int) -> Indice
     All is chosen by depth, so thick and thin slices of one chest are read at the same places.
     """
     depths = np.asarray(depths, np.float64)
-    stops = np.linspace(depths[0], depths[-1], SURVEY_STEPS + 1)
-    surveyed, of_stop = np.unique(survey(depths), return_inverse=True)
+    stops = _stops(depths)
+    surveyed, of_stop = np.unique(_nearest(depths, stops), return_inverse=True)
     span = lung_span(np.asarray(lung_shares(surveyed.tolist()))[of_stop])
     if span is None:
         return None
@@ -52,6 +52,10 @@ def over_lungs(depths: ArrayLike, lung_shares: LungShares, count: int) -> Indice
     parts = math.ceil(count / (last - first))
     places = np.arange(first * parts, last * parts + 1) / parts
     return np.unique(_nearest(depths, np.interp(places, np.arange(len(stops)), stops)))
+
+
+def _stops(depths: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.linspace(depths[0], depths[-1], SURVEY_STEPS + 1, dtype=np.float64)
 
 
 def _nearest(depths: NDArray[np.float64], places: NDArray[np.float64]) -> Indices:

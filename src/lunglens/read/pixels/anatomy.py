@@ -96,6 +96,11 @@ def blurred(values: NDArray[Any], width: int) -> Floats:
     return values
 
 
+def between(mask: Mask) -> Mask:
+    """Return all that has some of the mask both above and below it."""
+    return np.logical_or.accumulate(mask) & np.logical_or.accumulate(mask[::-1])[::-1]
+
+
 def anatomy_density(anatomy: Mask) -> Floats:
     """Return, from 0 to 1, how surely each cell lies in anatomy."""
     cells = np.asarray(Image.fromarray(anatomy.astype(np.float32)).reduce(CELL))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from lunglens.geometry.placement import Placement
-from lunglens.read.pixels.anatomy import Lut, Mask, as_floats, glance, thumbnail
+from lunglens.read.pixels.anatomy import Lut, Mask, as_floats, between, glance, thumbnail
 from lunglens.read.pixels.film import DARK, PLAIN_SPREAD, find_film
 
 CORNER_SHARES = (0.02, 0.4)  # of a field's bounding box; a circle leaves 0.21
@@ -43,7 +43,7 @@ def _round_field(pixels: NDArray[Any], to_greys: Lut) -> Mask | None:
     greys = thumbnail(pixels, to_greys).greys
     differs = np.abs(greys - greys[0, 0]) > 2 * PLAIN_SPREAD
     # Whatever lies between such pixels, as an opaque lung may, is inside.
-    field = _between(differs) | _between(differs.T).T
+    field = between(differs) | between(differs.T).T
     if not field.any():
         return None
     outside = ~Placement.around(field).cut(field)
@@ -55,8 +55,3 @@ def _round_field(pixels: NDArray[Any], to_greys: Lut) -> Mask | None:
     inner = Image.fromarray(field).convert("L").filter(ImageFilter.MinFilter(3))  # the rim is mixed
     shown = np.asarray(inner.resize(pixels.shape[::-1], Image.Resampling.BILINEAR)) > 192
     return shown if shown.any() else None
-
-
-def _between(mask: Mask) -> Mask:
-    """Fill each column from its first pixel to its last."""
-    return np.asarray(np.maximum.accumulate(mask) & np.maximum.accumulate(mask[::-1])[::-1])
